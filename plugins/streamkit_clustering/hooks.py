@@ -1,0 +1,12 @@
+"""What this plugin offers."""
+
+from typing import Any
+
+from streamkit.api import SummaryType, hookimpl
+
+STREAMKIT_API = 1
+
+
+@hookimpl
+def streamkit_summarizers() -> list[type[SummaryType[Any]]]:
+    return []

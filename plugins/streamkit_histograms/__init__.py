@@ -1,0 +1,1 @@
+"""streamkit's histograms."""

@@ -1,0 +1,17 @@
+"""Small summaries of endless streams, each with a proof of how good it is."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamkit.library import Stream, restore, summarizer
+
+__all__ = ["Stream", "restore", "summarizer"]
+
+
+def __getattr__(name: str) -> Any:
+    # The command line imports this package too, and `--help` must not wait for NumPy.
+    if name not in __all__:
+        raise AttributeError(f"module 'streamkit' has no attribute {name!r}")
+    from streamkit import library
+
+    return getattr(library, name)

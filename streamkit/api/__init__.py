@@ -1,0 +1,57 @@
+"""All that a plugin imports."""
+
+from streamkit.api.blocks import BlockSummarizer, copy_state
+from streamkit.api.compiled import kernel
+from streamkit.api.errors import StreamkitError, UnsupportedError, UsageError, suggest
+from streamkit.api.formats import Format
+from streamkit.api.hooks import API_VERSION, hookimpl
+from streamkit.api.metric import Metric
+from streamkit.api.plots import Plot
+from streamkit.api.records import MAX_DIMENSIONS, Columns, Invalid, Read, Records
+from streamkit.api.results import Certificate, Chunk, Result, Row, State, Summary
+from streamkit.api.settings import Count, Epsilon, FieldName, Number, PointSettings, Settings, ValueSettings, named
+from streamkit.api.summarizer import Query, Summarizer, SummaryType
+from streamkit.api.threshold import ThresholdAlgorithm
+from streamkit.api.times import SECOND, Duration, format_times, parse_times
+
+__all__ = [
+    "API_VERSION",
+    "MAX_DIMENSIONS",
+    "SECOND",
+    "BlockSummarizer",
+    "Certificate",
+    "Chunk",
+    "Columns",
+    "Count",
+    "Duration",
+    "Epsilon",
+    "FieldName",
+    "Format",
+    "Invalid",
+    "Metric",
+    "Number",
+    "Plot",
+    "PointSettings",
+    "Query",
+    "Read",
+    "Records",
+    "Result",
+    "Row",
+    "Settings",
+    "State",
+    "StreamkitError",
+    "Summarizer",
+    "Summary",
+    "SummaryType",
+    "ThresholdAlgorithm",
+    "UnsupportedError",
+    "UsageError",
+    "ValueSettings",
+    "copy_state",
+    "format_times",
+    "hookimpl",
+    "kernel",
+    "named",
+    "parse_times",
+    "suggest",
+]

@@ -1,0 +1,5 @@
+"""Readers of files."""
+
+
+class Format:
+    name: str

@@ -1,0 +1,5 @@
+"""Pictures that a type draws of its results."""
+
+from typing import Any
+
+Plot = Any

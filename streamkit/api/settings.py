@@ -1,0 +1,116 @@
+"""A type's settings: a pydantic model, which also says what the type reads."""
+
+from typing import Annotated, Any, ClassVar
+
+import pydantic
+from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, WithJsonSchema, field_validator
+
+from streamkit.api.errors import suggest
+from streamkit.api.metric import Metric
+from streamkit.api.records import MAX_DIMENSIONS, Read
+
+PYTHON_METRIC = "python function"
+"""Stands in written settings for a metric that was given as a function."""
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+FieldName = Annotated[str, Field(min_length=1)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+Epsilon = Annotated[Number, Field(ge=0.001, le=10, description="How much worse than the best a summary may be.")]
+
+
+def named(fields: str | list[str] | None) -> tuple[str, ...]:
+    """A setting that names no field, one or several, as the `fields` of a `Read`."""
+    return (fields,) if isinstance(fields, str) else tuple(fields or ())
+
+
+class Settings(pydantic.BaseModel):
+    """Frozen, and checked alike in YAML, on the command line and in the library."""
+
+    model_config = pydantic.ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        arbitrary_types_allowed=True,
+        defer_build=True,
+    )
+
+    def reads(self) -> dict[str, Read]:
+        """The columns of the type's `Records`. The first is called `data`."""
+        raise NotImplementedError(f"{type(self).__name__} must extend ValueSettings or PointSettings, or define reads")
+
+    def needs_time(self) -> str | None:
+        """The setting, if any, that makes no sense for records without times."""
+        return None
+
+    def needs_window(self) -> str | None:
+        """If state would grow with an endless stream, the setting that would bound it."""
+        return None
+
+
+class ValueSettings(Settings):
+    """For types that read one number from each record."""
+
+    value: FieldName | None = Field(None, description="The numeric field to summarize.")
+
+    def reads(self) -> dict[str, Read]:
+        return {"data": Read("value", "number", named(self.value))}
+
+
+class PointSettings(Settings):
+    """For types that read points and measure distances."""
+
+    takes_cosine: ClassVar[bool] = False
+    """Whether the type can use `cosine`, which is no true metric."""
+
+    point: FieldName | Annotated[list[FieldName], Field(min_length=1, max_length=MAX_DIMENSIONS)] | None = Field(
+        None, description="A list of numeric fields, or one field that holds an array, or the text for a text metric."
+    )
+    id: FieldName | None = Field(None, description="The field whose text identifies a record in results.")
+    metric: Annotated[Metric, PlainSerializer(lambda metric: metric.name), WithJsonSchema({"type": "string"})] = Field(
+        "euclidean",  # type: ignore[assignment]
+        validate_default=True,
+        description="euclidean, manhattan, chebyshev, angular, haversine, or a plugin's.",
+    )
+    dimensions: Annotated[Count, Field(le=MAX_DIMENSIONS)] | None = Field(
+        None, description="The length that a point must have. By default a key's first point sets it."
+    )
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _find_metric(cls, metric: Any, info: ValidationInfo) -> Any:
+        if callable(metric):
+            return Metric(PYTHON_METRIC, metric)
+        if isinstance(metric, Metric):
+            return metric
+        if metric == "cosine" and not cls.takes_cosine:
+            raise ValueError("cosine is no true metric, so no certificate could hold; use angular, which ranks alike")
+        if not info.context:
+            raise ValueError("metrics are found by name only through streamkit.summarizer() or a pipeline")
+        metrics = info.context.metrics
+        if not isinstance(metric, str) or metric not in metrics:
+            raise ValueError(f"unknown metric {metric!r}; {suggest(str(metric), metrics)}")
+        return metrics[metric]
+
+    @pydantic.model_validator(mode="after")
+    def _point_fits_metric(self) -> "PointSettings":
+        listed = len(self.point) if isinstance(self.point, list) and len(self.point) > 1 else None
+        if listed and self.metric.kind == "text":
+            raise ValueError(f"the metric {self.metric.name} works on text, so point must be one field")
+        if len({listed, self.dimensions, self.metric.width} - {None}) > 1:
+            wanted = (
+                f"{self.metric.name} takes {self.metric.width}" if self.metric.width else "dimensions says otherwise"
+            )
+            raise ValueError(f"point has {listed or self.dimensions} coordinates, but {wanted}")
+        return self
+
+    def reads(self) -> dict[str, Read]:
+        data = Read("point", self.metric.kind, named(self.point), width=self.dimensions or self.metric.width)
+        return {"data": data} | ({"id": Read("id", "text", (self.id,), optional=True)} if self.id else {})

@@ -1,0 +1,33 @@
+"""Records that wait for their block to fill."""
+
+from typing import Any
+
+import numpy as np
+
+from streamkit.api.records import Columns
+
+
+class Stage:
+    """Columns that grow by appending, at a small cost for a small slice and with no room set aside."""
+
+    __slots__ = ("_buffers", "_forms", "size")
+
+    def __init__(self, first: Columns) -> None:
+        self.size = 0
+        self._forms = [(name, column.dtype, column.shape[1:]) for name, column in first.items()]
+        self._buffers: list[Any] = [[] if column.dtype == object else bytearray() for column in first.values()]
+
+    def append(self, columns: Columns) -> None:
+        for (name, _, _), buffer in zip(self._forms, self._buffers, strict=True):
+            column = columns[name]
+            buffer.extend(column.tolist() if type(buffer) is list else column.data)
+        self.size += len(column)
+
+    def columns(self) -> Columns:
+        """A copy of what was appended."""
+        return {
+            name: np.fromiter(buffer, dtype, self.size)
+            if type(buffer) is list
+            else np.ndarray((self.size, *shape), dtype, buffer[:])
+            for (name, dtype, shape), buffer in zip(self._forms, self._buffers, strict=True)
+        }

@@ -1,0 +1,119 @@
+"""The lifecycle that every summary type shares: start, validate, update, summary, dump, restore."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api.errors import UnsupportedError
+from streamkit.api.plots import Plot
+from streamkit.api.records import Invalid, Records
+from streamkit.api.results import Result, Row, State, Summary
+from streamkit.api.settings import PointSettings, Settings
+
+S = TypeVar("S", bound=Settings)
+
+Query = Callable[[dict[str, Any]], Result]
+"""Answers a request, and raises `ValueError` on a bad one."""
+
+
+class SummaryType(Generic[S]):
+    """What a type declares, and what it knows without any state. Extend `Summarizer` or `ThresholdAlgorithm`."""
+
+    name: ClassVar[str]
+    """The `type` that pipelines give."""
+    settings_model: ClassVar[type[Settings]]
+    state_version: ClassVar[int] = 1
+    """Raise it when the layout of the state changes, and write `migrate`."""
+    ordered: ClassVar[bool] = False
+    """Whether records must come sorted by time."""
+    pooled: ClassVar[bool] = False
+    """Whether a pipeline runs the type in the process pool."""
+    error_is: ClassVar[Literal["max", "sum"]] = "max"
+    """How the `errors` of single records make the error of a summary."""
+
+    def __init__(self, settings: S) -> None:
+        """Starts with no records. Thousands may be open at once, so allocate only when records come."""
+        self.settings = settings
+
+    @classmethod
+    def validate(cls, settings: S, records: Records) -> Invalid:
+        """Names the records that the type cannot take, judging each by itself. Numbers are known to be finite."""
+        return settings.metric.invalid(records.data) if isinstance(settings, PointSettings) else {}
+
+    @classmethod
+    def writes_summaries(cls, settings: S) -> bool:
+        """False where a pipeline writes only rows."""
+        return True
+
+    @classmethod
+    def migrate(cls, state: State, version: int) -> State:
+        """Turns the state of an older `state_version` into the present one."""
+        raise UnsupportedError(f"it has no migration from version {version} of its state")
+
+    @classmethod
+    def errors(cls, settings: S, result: Result, records: Records) -> NDArray[np.float64]:
+        """For `verify`: each record's true error under a written result. `records` may be any run of its records.
+
+        A row is checked too, if its result has `first`, `last` and `error`.
+        """
+        raise UnsupportedError(f"the type {cls.name} cannot compute its true error")
+
+    @classmethod
+    def merge_results(cls, settings: S, parts: Sequence[Summary]) -> Summary:
+        """For the `merge` command: one summary of the records of all `parts`, in order. None of them is empty."""
+        raise UnsupportedError(f"written summaries of the type {cls.name} cannot be merged")
+
+    @classmethod
+    def flatten(cls, result: Result) -> list[Result]:
+        """The rows of a table: by default one for each item of the result's list of dicts, with its other fields."""
+        for name, items in result.items():
+            if isinstance(items, list) and all(isinstance(item, dict) for item in items):
+                rest = {field: value for field, value in result.items() if field != name}
+                return [rest | item for item in items] or [rest]
+        return [result]
+
+    @classmethod
+    def plot(cls, settings: dict[str, Any], results: Sequence[Result]) -> Plot | None:
+        """A picture of one summary's result, or of the results of one key's rows. `settings` are as written."""
+        return None
+
+
+class Summarizer(SummaryType[S], ABC):
+    """Summarizes one key's records in one window.
+
+    The same records must give the same summary however they are cut into batches; `BlockSummarizer` sees to that.
+    """
+
+    restarts = 0
+    """How often a guess was given up since this object was made, for the metrics."""
+
+    @abstractmethod
+    def update(self, records: Records) -> Iterable[Row] | None:
+        """Takes the next records, at least one and all valid, and returns any rows that they complete."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """The summary of the records so far, which may be none. Changes nothing."""
+
+    def open_rows(self) -> Iterable[Row]:
+        """The rows that would be complete if the stream ended here. Changes nothing."""
+        return ()
+
+    @abstractmethod
+    def dump(self) -> State:
+        """All that is needed to go on. It may share arrays with the summarizer: it is used before the next update."""
+
+    @abstractmethod
+    def restore(self, state: State) -> None:
+        """Takes over a dumped state. Called once, right after the start."""
+
+    def merge(self, later: Self) -> None:
+        """Stands from now on for its own records and then those of `later`, which has the same settings."""
+        raise UnsupportedError("summaries of this type cannot be merged")
+
+    def snapshot(self) -> Query:
+        """Quickly gives a function that answers queries as of now, on another thread, while updates go on."""
+        raise UnsupportedError("this type answers no queries")

@@ -1,0 +1,59 @@
+"""Times are int64 nanoseconds since the epoch, and durations are nanoseconds."""
+
+import re
+from fractions import Fraction
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+SECOND = 10**9
+_UNITS = {"d": 86_400 * SECOND, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 10**6}
+_DURATION = r"(\d{1,12}(?:\.\d{1,9})?) ?(ms|s|m|h|d)"
+_LONGEST = 3660 * _UNITS["d"]
+
+# The years 1700 to 2200. They leave room for a few of the longest durations on each side within int64.
+EARLIEST = -8_520_336_000 * SECOND
+LATEST = 7_258_118_400 * SECOND
+
+
+def parse_duration(text: object) -> int:
+    """Nanoseconds in a text such as `500ms`, `30s`, `5m`, `1h` or `1d`."""
+    found = re.fullmatch(_DURATION, "0s" if text in (0, "0") else str(text).strip())
+    if not found:
+        raise ValueError(f"{text!r} is not a duration; write a number and a unit, such as 500ms, 30s, 5m, 1h or 1d")
+    length = Fraction(found[1]) * _UNITS[found[2]]
+    if length > _LONGEST or length % _UNITS["ms"]:
+        raise ValueError(f"{text!r} is out of range; a duration is a whole number of milliseconds, at most 3660d")
+    return int(length)
+
+
+def format_duration(length: int) -> str:
+    """The shortest text that `parse_duration` reads as `length`."""
+    return next(f"{length // size}{unit}" for unit, size in _UNITS.items() if length % size == 0) if length else "0s"
+
+
+Duration = Annotated[
+    int,
+    PlainValidator(parse_duration),
+    PlainSerializer(format_duration),
+    WithJsonSchema({"type": "string", "pattern": f"^{_DURATION}$"}),
+]
+"""A setting that users write as `30s` and code reads as nanoseconds."""
+
+
+def format_times(times: ArrayLike) -> list[str]:
+    """ISO 8601 in UTC, with `Z`, and with a fraction only where one is needed."""
+    nanos = np.asarray(times, dtype=np.int64)
+    if not (nanos % SECOND).any():
+        return [text + "Z" for text in np.datetime_as_string((nanos // SECOND).view("M8[s]")).tolist()]
+    return [
+        text.removesuffix("000").removesuffix("000").removesuffix(".000") + "Z"
+        for text in np.datetime_as_string(nanos.view("M8[ns]")).tolist()
+    ]
+
+
+def parse_times(texts: list[str]) -> NDArray[np.int64]:
+    """The inverse of `format_times`."""
+    return np.array([text.removesuffix("Z") for text in texts], dtype="M8[ns]").view(np.int64)

@@ -1,0 +1,64 @@
+"""Turns pydantic's findings into one plain message."""
+
+from collections.abc import Mapping
+from types import NoneType
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from streamkit.api import Settings, UsageError, suggest
+from streamkit.registry import Kind, Registry
+
+Place = tuple[str | int, ...]
+
+
+class SettingError(UsageError):
+    """A mistake at a place in a pipeline, such as `("summaries", "shape", "buckets")`."""
+
+    def __init__(self, place: Place, cause: str) -> None:
+        super().__init__(f"{'.'.join(map(str, place))}: {cause}" if place else cause)
+        self.place = place
+        self.cause = cause
+
+
+def checked_settings(registry: Registry, kind: Kind, given: Mapping[str, Any], place: Place = ()) -> Settings:
+    try:
+        return registry.settings(kind, given)
+    except ValidationError as error:
+        raise first_problem(error, kind.declared.settings_model, given, place) from None
+
+
+def first_problem(error: ValidationError, model: type[BaseModel], given: Any, place: Place = ()) -> SettingError:
+    """The finding to mend first. Values are never repeated, since they may be secrets."""
+    # A misspelt key is also reported as a missing one; in a union, the branch that got furthest is the one meant.
+    finding = min(error.errors(), key=lambda e: (e["type"] != "extra_forbidden", -len(e["loc"])))
+    inside: list[str | int] = []
+    for step in finding["loc"]:  # leave out the names of a union's branches
+        if isinstance(given, Mapping) and step in given:
+            given = given[step]
+        elif isinstance(given, list) and isinstance(step, int):
+            given = given[step]
+        else:
+            continue
+        inside.append(step)
+    place = (*place, *inside)
+    if finding["type"] == "extra_forbidden":
+        return SettingError(place, f"unknown key; {suggest(str(place[-1]), _keys(model, inside[:-1]))}")
+    if finding["type"] == "missing":
+        return SettingError(place, f"{finding['loc'][-1]!r} is required; add it")
+    if finding["type"] in ("model_type", "dict_type"):
+        return SettingError(place, "expected keys with values, as in {name: value}")
+    return SettingError(place, finding["msg"].removeprefix("Value error, ").replace("Input should", "it should"))
+
+
+def _keys(model: type[BaseModel], place: list[str | int]) -> list[str]:
+    for step in place:
+        if isinstance(step, str) and step in model.model_fields:
+            model = _model_in(model.model_fields[step].annotation) or model
+    return list(model.model_fields)
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, (_model_in(part) for part in get_args(annotation) if part is not NoneType)), None)

@@ -1,0 +1,84 @@
+"""What each bundled metric accepts, how it embeds points, and how far its rounding can go."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api import Invalid, Metric
+
+EUCLIDEAN, MANHATTAN, CHEBYSHEV, ANGULAR, HAVERSINE = range(5)
+EARTH_RADIUS = 6_371_008.8
+_LARGEST = 1e140
+
+
+class _Compiled(Metric):
+    code: int
+    _noise = 1e-320
+    """The absolute error of one distance, beside the relative error that every metric has."""
+
+    def __init__(self, name: str, code: int) -> None:
+        super().__init__(name, self._between, "vector")
+        self.code = code
+
+    def _between(self, a: Any, b: Any) -> float:
+        both = self.embed(np.array([a, b], dtype=np.float64))
+        return float(self.pairwise(both[:1], both[1:])[0, 0])
+
+    def invalid(self, points: NDArray[Any]) -> Invalid:
+        if max(points.max(initial=0), -points.min(initial=0)) <= _LARGEST:
+            return {}
+        return {"a coordinate lies beyond 1e140": (np.abs(points) > _LARGEST).any(axis=1)}
+
+    def pairwise(self, a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.float64]:
+        from streamkit.distances import kernels
+
+        return kernels.pairwise(self.code, np.ascontiguousarray(a), np.ascontiguousarray(b))
+
+    def above(self, distance: float, terms: int = 1) -> float:
+        return super().above(distance) + self._noise * terms if distance else 0.0
+
+    def below(self, distance: float, terms: int = 1) -> float:
+        return max(0.0, super().below(distance) - self._noise * terms)
+
+
+class _Angular(_Compiled):
+    _noise = 2e-15
+
+    def invalid(self, points: NDArray[Any]) -> Invalid:
+        return {"a zero vector has no direction": ~points.any(axis=1)}
+
+    def embed(self, points: NDArray[Any]) -> NDArray[Any]:
+        from streamkit.distances import kernels
+
+        return kernels.unit_vectors(np.ascontiguousarray(points))
+
+
+class _Haversine(_Compiled):
+    width = 2
+    _noise = 2e-15 * EARTH_RADIUS
+
+    def invalid(self, points: NDArray[Any]) -> Invalid:
+        return {
+            "the latitude lies beyond 90 (a point is latitude, then longitude)": np.abs(points[:, 0]) > 90,
+            "the longitude lies beyond 360": np.abs(points[:, 1]) > 360,
+        }
+
+    def embed(self, points: NDArray[Any]) -> NDArray[Any]:
+        from streamkit.distances import kernels
+
+        return kernels.on_sphere(np.ascontiguousarray(points))
+
+
+METRICS: dict[str, Metric] = {
+    metric.name: metric
+    for metric in (
+        _Compiled("euclidean", EUCLIDEAN),
+        _Compiled("manhattan", MANHATTAN),
+        _Compiled("chebyshev", CHEBYSHEV),
+        _Angular("angular", ANGULAR),
+        _Haversine("haversine", HAVERSINE),
+        # Measures as `angular` does. A type that takes it reports 1 - cos of the angle.
+        _Angular("cosine", ANGULAR),
+    )
+}

@@ -1,0 +1,217 @@
+"""Summaries without a pipeline: `summarizer` and `restore`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api import (
+    MAX_DIMENSIONS,
+    Columns,
+    Metric,
+    Read,
+    Records,
+    Result,
+    Settings,
+    Summarizer,
+    Summary,
+    UsageError,
+)
+from streamkit.api.settings import PYTHON_METRIC
+from streamkit.api.times import EARLIEST, LATEST, SECOND
+from streamkit.codec import DamagedStateError, seal, unseal
+from streamkit.config.problems import checked_settings
+from streamkit.registry import Kind, Registry, installed
+
+_ID = Read("ids", "text", (), optional=True)
+
+
+class Stream:
+    """The summary of one stream of records. Made by `summarizer` or `restore`."""
+
+    def __init__(self, kind: Kind, settings: Settings, summarizer: Summarizer[Any]) -> None:
+        self.settings = settings
+        self.count = 0
+        self._kind = kind
+        self._summarizer = summarizer
+        self._reads = {role: read for role, read in settings.reads().items() if role != "id"}
+        self._form: dict[str, list[int]] = {}
+        self._span: list[int] = []
+
+    def update(self, data: Any, *, times: Any = None, ids: Any = None, **others: Any) -> list[Result]:
+        """Takes the next records, and returns the rows that they complete, for a type that writes rows.
+
+        `data` holds values or points: an array, a list, or a pandas or Polars column. `times` are `datetime64` or
+        seconds since the epoch, `ids` come back as `record_id`, and `others` are any further columns that the
+        type reads, such as `cost`. Raises `ValueError` on a bad record, and then has taken none.
+        """
+        given = {"data": data, **others}
+        if given.keys() != self._reads.keys():
+            raise ValueError(f"with these settings, update takes {', '.join(self._reads)}; got {', '.join(given)}")
+        columns = {role: _column(given[role], read) for role, read in self._reads.items()}
+        if times is not None:
+            columns["time"] = _times(times)
+        if ids is not None:
+            columns["id"] = np.array([None if item is None else str(item) for item in _column(ids, _ID)], object)
+        records = Records(self.count, columns)
+        if any(len(column) != len(records) for column in columns.values()):
+            raise ValueError(f"the columns differ in length: { {role: len(c) for role, c in columns.items()} }")
+        if not len(records):
+            return []
+        form, span = _form(columns), [] if times is None else columns["time"][[0, -1]].tolist()
+        self._check_follows(form, span)
+        self._check_records(records)
+        rows = self._summarizer.update(records)
+        self._advance(len(records), form, span)
+        return [row.result for row in rows or ()]
+
+    def summary(self) -> Summary:
+        """The summary of all records so far. Asking changes nothing."""
+        return self._summarizer.summary()
+
+    def open_rows(self) -> list[Result]:
+        """The rows that would be complete if the stream ended here, such as the last segment."""
+        return [row.result for row in self._summarizer.open_rows()]
+
+    def merge(self, later: "Stream") -> None:
+        """Stands from now on for its own records, then those of `later`, which is left as it is."""
+        mine, theirs = self._described(), later._described()
+        if differing := [f"{name} {mine.get(name)!r} and {theirs.get(name)!r}" for name in mine | theirs
+                         if mine.get(name) != theirs.get(name)]:  # fmt: skip
+            raise UsageError(f"cannot merge summaries with other settings: {', '.join(differing)}")
+        if later.count:
+            self._check_follows(later._form, later._span)
+            self._summarizer.merge(later._summarizer)
+            self._advance(later.count, later._form, later._span)
+
+    def dump(self) -> bytes:
+        """Versioned, checksummed bytes from which `restore` goes on exactly as this would."""
+        return seal(
+            {
+                "type": self._kind.name,
+                "version": self._kind.declared.state_version,
+                "settings": self.settings.model_dump(mode="json", exclude_none=True),
+                "count": self.count,
+                "form": self._form,
+                "span": self._span,
+                "state": self._summarizer.dump(),
+            }
+        )
+
+    def _described(self) -> dict[str, Any]:
+        described = {"type": self._kind.name} | self.settings.model_dump()
+        if described.get("metric") == PYTHON_METRIC:
+            described["metric"] = dict(self.settings)["metric"].function
+        return described
+
+    def _check_follows(self, form: dict[str, list[int]], span: list[int]) -> None:
+        if self.count and form.keys() != self._form.keys():
+            raise ValueError(f"earlier records came with {', '.join(self._form)}, and these with {', '.join(form)}")
+        if self.count and form != self._form:
+            raise ValueError(f"earlier points have {self._form['data']} coordinates, and these have {form['data']}")
+        if self._kind.declared.ordered and span and self._span and span[0] < self._span[1]:
+            raise ValueError(f"{self._kind.name} needs records in order, and these begin before the earlier ones end")
+
+    def _check_records(self, records: Records) -> None:
+        times = records.times
+        if times is None and (setting := self.settings.needs_time()):
+            raise ValueError(f"{setting} needs times: call update(data, times=...)")
+        if times is not None and self._kind.declared.ordered and (times[1:] < times[:-1]).any():
+            raise ValueError(f"{self._kind.name} needs records in order; sort them by time")
+        for cause, mask in self._kind.declared.validate(self.settings, records).items():
+            if mask.any():
+                raise ValueError(f"record {mask.argmax()} of this batch is invalid: {cause}")
+
+    def _advance(self, count: int, form: dict[str, list[int]], span: list[int]) -> None:
+        self.count += count
+        self._form = form
+        self._span = span and [(self._span or span)[0], span[1]]
+
+
+def summarizer(type: str, /, *, registry: Registry | None = None, **settings: Any) -> Stream:
+    """Starts a summary of the given type. Settings are checked as in a pipeline, and name no fields.
+
+    >>> s = summarizer("max-error", buckets=2)
+    >>> _ = s.update([1, 2, 10, 12])
+    >>> [bucket["value"] for bucket in s.summary().result["buckets"]]
+    [1.5, 11.0]
+    """
+    registry = registry or installed()
+    kind = registry.types.find(type)
+    checked = checked_settings(registry, kind, settings)
+    return Stream(kind, checked, kind.start(checked))
+
+
+def restore(
+    data: bytes, *, metric: Metric | Callable[[Any, Any], float] | None = None, registry: Registry | None = None
+) -> Stream:
+    """Goes on from `Stream.dump`. A `metric` that was given as a function is not stored: give it again."""
+    stored = unseal(data)
+    if not isinstance(stored, dict) or stored.keys() != {
+        "type",
+        "version",
+        "settings",
+        "count",
+        "form",
+        "span",
+        "state",
+    }:
+        raise DamagedStateError("these bytes are not the dump of a summarizer")
+    settings = stored["settings"]
+    if metric is not None:
+        if getattr(metric, "name", PYTHON_METRIC) != settings.get("metric"):
+            raise UsageError(f"this summary was made with the metric {settings.get('metric')!r}, not the one given")
+        settings["metric"] = metric
+    elif settings.get("metric") == PYTHON_METRIC:
+        raise UsageError("this summary's metric is a Python function; call restore(data, metric=the_same_function)")
+    registry = registry or installed()
+    kind = registry.types.find(stored["type"])
+    checked = checked_settings(registry, kind, settings)
+    stream = Stream(kind, checked, kind.restore(checked, stored["state"], stored["version"]))
+    stream._advance(stored["count"], stored["form"], stored["span"])
+    return stream
+
+
+def _form(columns: Columns) -> dict[str, list[int]]:
+    return {role: list(column.shape[1:]) for role, column in columns.items()}
+
+
+def _column(given: Any, read: Read) -> NDArray[Any]:
+    if isinstance(given, str | bytes) or not np.iterable(given):
+        raise ValueError(f"expected a batch of records, not one {type(given).__name__}; put it in a list")
+    if read.kind == "text":
+        return np.fromiter(given.tolist() if isinstance(given, np.ndarray) and given.ndim == 1 else given, object)
+    try:
+        column = np.asarray(given if hasattr(given, "__len__") else list(given))
+        if column.dtype == object:  # a pandas or Polars column of lists
+            column = np.array(column.tolist())
+        if column.dtype.kind in "cMm" or np.ma.is_masked(given):
+            raise TypeError("complex numbers, times and masked values are not taken")
+        column = np.require(column, np.float64, "CWA")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"each {read.setting} must be made of real numbers, all of one shape: {error}") from error
+    if not len(column):
+        return column
+    if column.ndim != (2 if read.kind == "vector" else 1):
+        shape = "(records, coordinates)" if read.kind == "vector" else "(records,)"
+        raise ValueError(f"{read.setting}s must have the shape {shape}, not {column.shape}")
+    if read.kind == "vector" and not (read.width or 1) <= column.shape[1] <= (read.width or MAX_DIMENSIONS):
+        raise ValueError(
+            f"a point must have {read.width or f'1 to {MAX_DIMENSIONS}'} coordinates, not {column.shape[1]}"
+        )
+    if not (finite := np.isfinite(column)).all():
+        raise ValueError(f"record {np.argwhere(~finite)[0, 0]} of this batch holds NaN or an infinity")
+    return column
+
+
+def _times(given: Any) -> NDArray[np.int64]:
+    times = np.asarray(given)
+    if times.dtype.kind in "iuf":
+        times = np.round(np.clip(times, 2 * EARLIEST / SECOND, 2 * LATEST / SECOND) * 1e6).astype("M8[us]")
+    elif times.dtype.kind != "M":
+        times = times.astype("M8[us]")
+    seconds = times.astype("M8[s]").view(np.int64)
+    if times.ndim != 1 or ((seconds < EARLIEST // SECOND) | (seconds >= LATEST // SECOND)).any():
+        raise ValueError("times must be a column of datetime64, or of seconds since the epoch, from 1700 to 2200")
+    return times.astype("M8[ns]").view(np.int64)
