@@ -1,0 +1,64 @@
+"""A checked pipeline, with every default filled in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from streamkit.api import SECOND, Read, Settings
+from streamkit.config.http import Http
+from streamkit.config.sections import Choice, Range, Sink, Window
+from streamkit.config.source import Source, Time
+from streamkit.config.where import condition_reads
+from streamkit.registry import Kind, Registry
+
+
+@dataclass(frozen=True, eq=False)
+class SummarySpec:
+    name: str
+    kind: Kind
+    settings: Settings
+    where: dict[str, Range | list[Choice]]
+    overrides: dict[str, Settings]
+
+    def settings_for(self, key: str | None) -> Settings:
+        return self.settings if key is None else self.overrides.get(key, self.settings)
+
+    def reads(self) -> Iterator[Read]:
+        yield from self.settings.reads().values()
+        for field, condition in self.where.items():
+            yield from condition_reads(field, condition)
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    name: str
+    source: Source
+    key: str | None
+    time: Time | None
+    window: Window | None
+    lateness: int
+    idle: int
+    emit_every: int | None
+    """As the pipeline gives it; see `live_emit_every`."""
+    summaries: dict[str, SummarySpec]
+    sink: Sink
+    """Standard output, if it has neither a file nor a topic."""
+    rejected: Sink
+    """Standard error, if it has neither a file nor a topic."""
+    metrics: Sink | None
+    state: Path
+    max_state: int
+    http: Http | Literal[False] | None
+    """`None` where the pipeline is silent: a live source then serves on the default address."""
+    registry: Registry
+
+    @cached_property
+    def wanted(self) -> list[tuple[Literal["number", "vector", "text"], tuple[str, ...]]]:
+        """The columns that a batch must have, each once."""
+        return list(dict.fromkeys((r.kind, r.fields) for spec in self.summaries.values() for r in spec.reads()))
+
+    @property
+    def live_emit_every(self) -> int | None:
+        return 10 * SECOND if self.emit_every is None and self.window is None else self.emit_every

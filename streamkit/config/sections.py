@@ -1,0 +1,127 @@
+"""The pipeline file as users write it."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+
+from streamkit.api import Count, Duration, FieldName, Number
+from streamkit.config.http import Http
+from streamkit.config.kafka import KafkaSink
+from streamkit.config.section import LocalPath, Section
+from streamkit.config.source import Source, Time
+
+MAX_STEPS = 100
+NAME = r"^[A-Za-z0-9_][A-Za-z0-9._-]{0,199}$"
+
+
+class Window(Section):
+    size: Duration | None = None
+    step: Duration | None = Field(None, description="The time between the starts of windows; by default their size.")
+    records: Annotated[Count, Field(le=2**53)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, given: Any) -> Any:
+        if isinstance(given, int | str) and str(given).isdigit():
+            raise ValueError(f"write a duration such as {given}s, or {{records: {given}}}")
+        return given if isinstance(given, dict) else {"size": given}
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.size is None) == (self.records is None) or (self.records and self.step is not None):
+            raise ValueError("give either size, with or without step, or records")
+        if self.size == 0 or self.step == 0:
+            raise ValueError("size and step must be longer than 0")
+        if self.size and self.step and self.step > self.size:
+            raise ValueError("a step longer than the size would leave records out; make it at most the size")
+        if self.size and self.step and self.size > MAX_STEPS * self.step:
+            raise ValueError(f"a size may span at most {MAX_STEPS} steps; make the step longer")
+        return self
+
+
+class Range(Section):
+    min: Number | None = None
+    max: Number | None = None
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give min, max or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max, so no record could pass")
+        return self
+
+
+Choice = bool | str | None
+
+
+def _choices(given: Any) -> Any:
+    if isinstance(given, dict):
+        return given
+    return (
+        [item if isinstance(item, bool | dict | list | None) else str(item) for item in given]
+        if isinstance(given, list)
+        else _choices([given])
+    )
+
+
+Condition = Annotated[
+    Range | Annotated[list[Choice], Field(min_length=1)],
+    BeforeValidator(_choices, json_schema_input_type=Range | Choice | float | list[Choice | float]),
+]
+
+
+class SummarySection(Section):
+    """The keys that every type has. The others are the type's settings."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    where: dict[FieldName, Condition] = Field({}, description="Takes only records whose fields pass all of these.")
+    overrides: dict[str, dict[str, Any]] = Field({}, description="Other settings for single keys.")
+
+
+class Sink(Section):
+    """With neither `file` nor `kafka`, a standard stream."""
+
+    file: LocalPath | None = None
+    kafka: KafkaSink | None = None
+    flat: bool = Field(False, description="One row for each bucket, center or neighbour. CSV and Parquet imply it.")
+
+    @property
+    def format(self) -> Literal["jsonl", "csv", "tsv", "parquet"]:
+        formats: dict[str, Literal["csv", "tsv", "parquet"]] = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet"}
+        return formats.get(self.file.suffix.lower(), "jsonl") if self.file else "jsonl"
+
+    @property
+    def is_flat(self) -> bool:
+        return self.flat or self.format != "jsonl"
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.file and self.kafka:
+            raise ValueError("give either file or kafka")
+        if self.file and re.search(r"\.(gz|zst|zstd|zip|bz2|xz|xlsx?)$", self.file.name, re.IGNORECASE):
+            raise ValueError(f"streamkit writes no {self.file.suffix} files; end the name in .jsonl, .csv or .parquet")
+        return self
+
+
+class Document(Section):
+    """A streamkit pipeline."""
+
+    name: str | None = Field(None, description="Names the consumer group, the state and the metrics.")
+    source: Source
+    key: FieldName | None = Field(None, description="A field, or kafka.key. Each key gets its own summaries.")
+    time: Time | None = None
+    window: Window | None = None
+    lateness: Duration | None = Field(None, description="How long a live source waits for stragglers. Default: 10s.")
+    idle: Duration | None = Field(None, description="The silence after which a key is closed and forgotten.")
+    emit_every: Duration | None = Field(None, description="How often open summaries that changed are written.")
+    summaries: Annotated[dict[FieldName, SummarySection], Field(min_length=1)]
+    sink: Sink | None = Field(None, description="Default: standard output.")
+    rejected: Sink | None = Field(None, description="Default: beside the sink, or standard error.")
+    metrics: Sink | None = Field(None, description="Gets the Prometheus figures as records.")
+    state: LocalPath | None = Field(None, description="The folder of local state. Default: .streamkit/NAME.")
+    max_state: Annotated[ByteSize, Field(gt=0)] = Field(ByteSize(2 * 2**30), description="Default: 2GiB a process.")
+    http: Http | Literal[False] | None = None
