@@ -8,7 +8,7 @@ from streamkit.api.hooks import API_VERSION, hookimpl
 from streamkit.api.metric import Metric
 from streamkit.api.plots import Plot
 from streamkit.api.records import MAX_DIMENSIONS, Columns, Invalid, Read, Records
-from streamkit.api.results import Certificate, Chunk, Result, Row, State, Summary
+from streamkit.api.results import Cell, Certificate, Chunk, Result, Row, State, Summary
 from streamkit.api.settings import Count, Epsilon, FieldName, Number, PointSettings, Settings, ValueSettings, named
 from streamkit.api.summarizer import Query, Summarizer, SummaryType
 from streamkit.api.threshold import ThresholdAlgorithm
@@ -19,6 +19,7 @@ __all__ = [
     "MAX_DIMENSIONS",
     "SECOND",
     "BlockSummarizer",
+    "Cell",
     "Certificate",
     "Chunk",
     "Columns",

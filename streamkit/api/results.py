@@ -1,10 +1,13 @@
 """What a summarizer gives: summaries with certificates, rows, and its state."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Result = dict[str, Any]
 """Only what JSON holds: dicts, lists, text, finite Python numbers, booleans and `None`."""
+
+Cell = Literal["integer", "number", "text", "boolean", "time", "numbers"]
+"""The type of a column in a flat table. `time` is ISO 8601 text, and `numbers` a list."""
 
 State = dict[str, Any]
 """Dicts with text keys, lists, text, bytes, numbers, `None`, NumPy arrays and `Chunk`s. Tuples return as lists."""

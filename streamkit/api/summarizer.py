@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamkit.api.errors import UnsupportedError
 from streamkit.api.plots import Plot
 from streamkit.api.records import Invalid, Records
-from streamkit.api.results import Result, Row, State, Summary
+from streamkit.api.results import Cell, Result, Row, State, Summary
 from streamkit.api.settings import PointSettings, Settings
 
 S = TypeVar("S", bound=Settings)
@@ -74,6 +74,11 @@ class SummaryType(Generic[S]):
                 rest = {field: value for field, value in result.items() if field != name}
                 return [rest | item for item in items] or [rest]
         return [result]
+
+    @classmethod
+    def flat_columns(cls, settings: S) -> dict[str, Cell]:
+        """The fields that `flatten` may give, so that a table has its header and types before its first row."""
+        return {}
 
     @classmethod
     def plot(cls, settings: dict[str, Any], results: Sequence[Result]) -> Plot | None:

@@ -1,0 +1,118 @@
+"""Encoders turn lines into the bytes of one file."""
+
+import csv
+import io
+from typing import Any, Protocol
+
+import msgspec
+import numpy as np
+
+from streamkit.api import Cell, StreamkitError
+from streamkit.batch import Line
+from streamkit.config.pipeline import Pipeline
+from streamkit.config.sections import Sink
+from streamkit.topics.sinks.flat import declared_columns, shaped
+
+OTHER = "other"
+"""A table's columns are fixed once it is begun. Fields that turn up later go here, as a JSON object."""
+
+_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise StreamkitError(f"a plugin's result holds a {type(value).__name__}, which JSON cannot hold")
+
+
+_json = msgspec.json.Encoder(enc_hook=_plain)
+
+
+def to_json(value: Any) -> bytes:
+    return _json.encode(value)
+
+
+class Encoder(Protocol):
+    def encode(self, lines: list[Line]) -> bytes:
+        """The bytes to append to the file."""
+
+    def finish(self) -> bytes:
+        """The bytes that end it: Parquet's footer, or the header of a table that got no rows."""
+
+
+def encoder_for(sink: Sink, pipeline: Pipeline, header: bytes | None = None) -> Encoder:
+    """An encoder for one file. To go on with a CSV or TSV file that is not empty, give its first line as `header`."""
+    if sink.format == "jsonl":
+        return _JsonLines(sink, pipeline)
+    if sink.format == "parquet":
+        from streamkit.topics.sinks.parquet import ParquetEncoder
+
+        return ParquetEncoder(Table(sink, pipeline))
+    return _Delimited(Table(sink, pipeline), "," if sink.format == "csv" else "\t", header)
+
+
+class _JsonLines:
+    def __init__(self, sink: Sink, pipeline: Pipeline) -> None:
+        self._sink, self._pipeline = sink, pipeline
+
+    def encode(self, lines: list[Line]) -> bytes:
+        return _json.encode_lines(shaped(self._sink, self._pipeline, lines))
+
+    def finish(self) -> bytes:
+        return b""
+
+
+class Table:
+    """Flat rows under fixed columns: those that the types declare, and any more in the first rows."""
+
+    def __init__(self, sink: Sink, pipeline: Pipeline) -> None:
+        self._sink, self._pipeline = sink, pipeline
+        self.columns: dict[str, Cell] = {}
+
+    def rows(self, lines: list[Line]) -> list[Line]:
+        rows = shaped(self._sink, self._pipeline, lines)
+        if not self.columns:
+            self.columns = declared_columns(self._sink, self._pipeline)
+            for row in rows:
+                for name in sorted(row.keys() - self.columns.keys(), key=list(row).index):
+                    if row[name] is not None:
+                        self.columns[name] = _cell_for(row[name])
+            self.columns[OTHER] = "text"
+        for row in rows:
+            if more := {name: row[name] for name in sorted(row.keys() - self.columns.keys()) if row[name] is not None}:
+                row[OTHER] = more
+        return rows
+
+
+def _cell_for(value: Any) -> Cell:
+    return "boolean" if isinstance(value, bool) else "number" if isinstance(value, int | float | np.number) else "text"
+
+
+class _Delimited:
+    def __init__(self, table: Table, delimiter: str, header: bytes | None) -> None:
+        self._table, self._delimiter = table, delimiter
+        if header:
+            table.columns = dict.fromkeys(next(csv.reader([header.decode("utf-8-sig")], delimiter=delimiter)), "text")
+            if OTHER not in table.columns:
+                raise StreamkitError("the sink is a table that streamkit did not begin; move it, or name another file")
+
+    def encode(self, lines: list[Line]) -> bytes:
+        return self._write(lines) if lines else b""
+
+    def finish(self) -> bytes:
+        return self._write([])
+
+    def _write(self, lines: list[Line]) -> bytes:
+        begun = bool(self._table.columns)
+        rows, names = self._table.rows(lines), list(self._table.columns)
+        writer = csv.writer(text := io.StringIO(), delimiter=self._delimiter)
+        if not begun:
+            writer.writerow(map(_spelt, names))
+        writer.writerows([_spelt(row.get(name)) for name in names] for row in rows)
+        return text.getvalue().encode("utf-8" if begun else "utf-8-sig")  # without the mark Excel misreads UTF-8
+
+
+def _spelt(value: Any) -> Any:
+    if isinstance(value, str):
+        return "'" + value if value.startswith(_FORMULA) or value.lstrip().startswith(_FORMULA) else value
+    return value if value is None or type(value) in (int, float) else _json.encode(value).decode()

@@ -1,0 +1,83 @@
+"""Lines as flat rows: one for each bucket, center, segment, cluster or neighbour."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from streamkit.api import Cell
+from streamkit.batch import Line
+from streamkit.config.pipeline import Pipeline
+from streamkit.config.sections import Sink
+
+_SUMMARY: dict[str, Cell] = {
+    "summary_count": "integer",
+    "missing": "integer",
+    "certificate_error": "number",
+    "lower_bound": "number",
+    "ratio": "number",
+}
+_OUTER_NAMES = {"count": "summary_count", "error": "certificate_error"}
+_RESERVED = {
+    "version",
+    "kind",
+    "id",
+    "pipeline",
+    "summary",
+    "type",
+    "key",
+    "part",
+    "final",
+    "item",
+    "confidence",
+    *_SUMMARY,
+}
+_REJECTED: dict[str, Cell] = {
+    **dict.fromkeys(("kind", "reason", "message", "summary", "file"), "text"),
+    **{"line": "integer", "topic": "text", "partition": "integer", "offset": "integer", "record": "text"},
+}
+
+
+def shaped(sink: Sink, pipeline: Pipeline, lines: list[Line]) -> list[Line]:
+    """The lines as the sink takes them."""
+    return [row for line in lines for row in _rows(pipeline, line)] if sink.is_flat else lines
+
+
+def declared_columns(sink: Sink, pipeline: Pipeline) -> dict[str, Cell]:
+    """The columns that are known before any row is."""
+    if sink is pipeline.rejected:
+        return dict(_REJECTED)
+    if sink is pipeline.metrics:
+        return {"kind": "text"}
+    columns: dict[str, Cell] = {"version": "integer"}
+    columns |= dict.fromkeys(("kind", "id", "item", "pipeline", "summary", "type", "key"), "text") | {"item": "integer"}
+    if pipeline.window and pipeline.window.records:
+        columns |= {"window_first": "integer", "window_last": "integer"}
+    elif pipeline.window:
+        columns |= {"window_start": "time", "window_end": "time"}
+    columns |= {"part": "text", "final": "boolean"} | _SUMMARY
+    for spec in pipeline.summaries.values():
+        for settings in (spec.settings, *spec.overrides.values()):
+            for name, cell in spec.kind.declared.flat_columns(settings).items():
+                if cell != "time" or pipeline.time:
+                    columns[_inner(name)] = cell if columns.get(_inner(name), cell) == cell else "text"
+    return columns
+
+
+def _inner(name: str) -> str:
+    """The results of the bundled types keep their names. One of a plugin's that would hide an outer field does not."""
+    return f"result_{name}" if name in _RESERVED or name.startswith("window_") else name
+
+
+def _rows(pipeline: Pipeline, line: Line) -> Iterator[Line]:
+    if "result" not in line:
+        yield {name: value for field, entry in line.items() for name, value in _spread(field, entry)}
+        return
+    outer = {name: line[name] for name in ("version", "kind", "id", "pipeline", "summary", "type", "key")}
+    outer |= {f"window_{name}": value for name, value in (line["window"] or {}).items()}
+    counts = {name: line[name] for name in ("part", "final", "count", "missing") if name in line}
+    outer |= {_OUTER_NAMES.get(name, name): value for name, value in (counts | (line.get("certificate") or {})).items()}
+    for item, row in enumerate(pipeline.registry.types[line["type"]].declared.flatten(line["result"]) or [{}]):
+        yield {**outer, "item": item, **{_inner(name): value for name, value in row.items()}}
+
+
+def _spread(field: str, entry: Any) -> list[tuple[str, Any]]:
+    return list(entry.items()) if field == "source" else [(field, entry)]
