@@ -1,0 +1,1 @@
+"""Runs pipelines: finished files to their end, and live sources as a service."""
