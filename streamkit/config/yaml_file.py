@@ -37,6 +37,9 @@ class YamlFile:
             raise UsageError(f"{self.path}: cannot read the pipeline file: {error.strerror}") from None
         if len(content) > MAX_BYTES:
             raise UsageError(f"{self.path}: a pipeline file may have at most 1 MiB; is this the right file?")
+        return self.parse(content)
+
+    def parse(self, content: bytes) -> Any:
         try:
             self._check_depth(content)
             root = yaml.compose(content, yaml.SafeLoader)

@@ -32,7 +32,11 @@ _RESERVED = {
 }
 _REJECTED: dict[str, Cell] = {
     **dict.fromkeys(("kind", "reason", "message", "summary", "file"), "text"),
-    **{"line": "integer", "topic": "text", "partition": "integer", "offset": "integer", "record": "text"},
+    "line": "integer",
+    "topic": "text",
+    "partition": "integer",
+    "offset": "integer",
+    "record": "text",
 }
 
 

@@ -1,0 +1,66 @@
+"""Registers the commands, and turns every failure that a user can cause into one message."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from streamkit.cli import check, run, schema, summarize
+
+app = typer.Typer(
+    help="Small summaries of endless streams, each with a proof of how good it is.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command()(run.run)
+app.command(context_settings={"ignore_unknown_options": True})(summarize.summarize)
+app.command()(check.check)
+app.command()(schema.schema)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"streamkit {version('streamkit-summaries')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so that drafts are cleared away
+
+
+def main() -> None:
+    gc.set_threshold(100_000)  # imports and results make many objects and hardly a cycle
+    try:
+        app()
+    except (Exception, BaseExceptionGroup) as error:
+        sys.exit(_report(error))
+
+
+def _report(error: BaseException) -> int:
+    """Prints the message, and returns the exit status. Raises what is no user's doing."""
+    from streamkit.api import StreamkitError
+
+    cause = error
+    while isinstance(cause, BaseExceptionGroup):
+        cause = (cause.subgroup(StreamkitError) or cause).exceptions[0]
+    if isinstance(cause, KeyboardInterrupt):
+        return 130
+    if isinstance(cause, BrokenPipeError):  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    if os.environ.get("STREAMKIT_TRACEBACK") or not isinstance(cause, StreamkitError | OSError | MemoryError):
+        raise error
+    print(f"error: {'out of memory' if isinstance(cause, MemoryError) else cause}", file=sys.stderr)
+    return cause.status if isinstance(cause, StreamkitError) else 1

@@ -1,0 +1,104 @@
+"""Turns the flags of `summarize` into a pipeline."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from streamkit.api import UsageError, suggest
+from streamkit.config.load import build
+from streamkit.config.pipeline import Pipeline
+from streamkit.config.problems import SettingError
+from streamkit.config.yaml_file import YamlFile
+from streamkit.registry import installed
+
+_FLAGS = {
+    ("time", "field"): "time",
+    ("time", "format"): "time-format",
+    ("time", "unit"): "time-unit",
+    ("window", "size"): "window",
+    ("window", "records"): "window",
+    ("sink", "file"): "output",
+    ("sink",): "output",
+    ("rejected", "file"): "rejected",
+}
+_COMMON = "key time time-format time-unit timezone window step where format delimiter decimal encoding columns missing-values output rejected flat json"
+
+
+def split(text: str | None) -> list[str] | None:
+    return None if text is None else [part.strip() for part in text.split(",")]
+
+
+def summary_and_files(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """Tells TYPE and the FILEs from the flags that only the type knows."""
+    given: dict[str, str | None] = {}
+    plain: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        if word == "-" or not word.startswith("-"):
+            plain.append(word)
+            continue
+        name, equals, value = word.lstrip("-").partition("=")
+        if name in given:
+            raise UsageError(f"--{name} is given twice")
+        given[name] = value if equals else next(words, None)
+        if given[name] is None or (not equals and str(given[name]).startswith("--")):
+            raise UsageError(f"--{name} needs a value")
+    if len(plain) < 2:
+        raise UsageError(
+            "give a type and a file, as in: streamkit summarize max-error in.csv --value temp --buckets 64"
+        )
+    fields = installed().types.find(plain[0]).declared.settings_model.model_fields
+    summary: dict[str, Any] = {"type": plain[0]}
+    for name, text in given.items():
+        if (setting := name.replace("-", "_")) not in fields:
+            valid = [*(field.replace("_", "-") for field in fields), *_COMMON.split()]
+            raise UsageError(f"{plain[0]} has no flag --{name}; {suggest(name, valid)}")
+        summary[setting] = _value(name, text or "", fields[setting].annotation)
+    return summary, plain[1:]
+
+
+def conditions(flags: list[str]) -> dict[str, Any]:
+    where: dict[str, Any] = {}
+    for flag in flags:
+        field, equals, value = flag.partition("=")
+        low, dots, high = value.partition("..")
+        if not equals or (field in where and (dots or isinstance(where[field], dict))):
+            raise UsageError("--where takes FIELD=VALUE, once for each value, or FIELD=MIN..MAX, once for each field")
+        where[field] = {"min": low or None, "max": high or None} if dots else [*where.get(field, []), value or None]
+    return where
+
+
+def pipeline(sections: dict[str, Any], summary: dict[str, Any]) -> Pipeline:
+    """`sections` has `None` for each flag that was not given."""
+    try:
+        return build(_given(sections) | {"summaries": {summary["type"]: summary}}, Path("summarize"))
+    except SettingError as error:
+        place = error.place[2:] if error.place[0] == "summaries" else error.place
+        flag = _FLAGS.get(place[:2]) or place[:2][-1] if error.place[0] != "summaries" else place and place[0]
+        raise UsageError(f"--{str(flag).replace('_', '-')}: {error.cause}" if flag else _as_flag(error.cause)) from None
+
+
+def _as_flag(cause: str) -> str:
+    return re.sub(r"^'(\w+)' is required", lambda found: f"--{found[1].replace('_', '-')} is required", cause)
+
+
+def _given(section: dict[str, Any]) -> dict[str, Any]:
+    values = ((name, _given(value) if isinstance(value, dict) else value) for name, value in section.items())
+    return {name: value for name, value in values if value is not None and value != {}}
+
+
+def _value(flag: str, text: str, annotation: Any) -> Any:
+    if text.startswith("{") and not _takes(annotation, str):
+        return YamlFile(Path(f"--{flag}"), os.environ).parse(text.encode())
+    if _takes(annotation, list) and ("," in text or not _takes(annotation, str)):
+        return split(text)
+    return text
+
+
+def _takes(annotation: Any, kind: type) -> bool:
+    """Whether a setting may be a `kind`."""
+    origin = get_origin(annotation) or annotation
+    if origin in (list, tuple, dict):
+        return kind is (dict if origin is dict else list)
+    return origin is kind or any(_takes(part, kind) for part in get_args(annotation))

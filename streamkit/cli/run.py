@@ -1,0 +1,37 @@
+"""`streamkit run`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from streamkit.cli.arguments import PipelineFile
+
+
+def run(
+    file: PipelineFile,
+    follow: Annotated[bool, typer.Option("--follow", help="Serve files as they grow, rotate and appear.")] = False,
+    drain: Annotated[
+        bool, typer.Option("--drain", help="Resume, read to the source's present end, close every window and exit.")
+    ] = False,
+    skip_gap: Annotated[
+        bool, typer.Option("--skip-gap", help="Go on although retention has deleted records that were not read.")
+    ] = False,
+) -> None:
+    """Run a pipeline: files to their end, Kafka until stopped."""
+    from streamkit.api import UsageError
+    from streamkit.config.load import load
+
+    if follow and drain:
+        raise UsageError("--follow runs until it is stopped and --drain ends by itself; give one of them")
+    pipeline = load(file, live=follow or drain)
+    if follow or drain or pipeline.source.kafka:
+        import anyio
+
+        from streamkit.runtime.service import serve
+
+        anyio.run(partial(serve, pipeline, drain=drain, skip_gap=skip_gap))
+    else:
+        from streamkit.cli.finished import run_finished
+
+        run_finished(pipeline)

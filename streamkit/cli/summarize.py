@@ -1,0 +1,74 @@
+"""`streamkit summarize`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _flag(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(*name.split(), metavar=metavar, help=text, show_default=False)
+
+
+def summarize(
+    arguments: Annotated[list[str], typer.Argument(metavar="TYPE FILE... [--SETTING VALUE]...", show_default=False)],
+    key: Annotated[str | None, _flag("--key", "FIELD", "One summary for each value of this field.")] = None,
+    time: Annotated[str | None, _flag("--time", "FIELD", "The field with the time, or DATE,TIME.")] = None,
+    time_format: Annotated[str | None, _flag("--time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M'.")] = None,
+    time_unit: Annotated[str | None, _flag("--time-unit --unit", "UNIT", "Of epoch numbers: s, ms, us or ns.")] = None,
+    timezone: Annotated[str | None, _flag("--timezone", "ZONE", "Of times that name none. Default: UTC.")] = None,
+    window: Annotated[str | None, _flag("--window", "SIZE", "A duration such as 1h, or a number of records.")] = None,
+    step: Annotated[str | None, _flag("--step", "DURATION", "Start a window this often.")] = None,
+    where: Annotated[list[str] | None, _flag("--where", "FIELD=VALUE", "Also FIELD=MIN..MAX. Repeatable.")] = None,
+    format: Annotated[str | None, _flag("--format", "NAME", "csv, jsonl, json, parquet or a plugin's.")] = None,
+    delimiter: Annotated[str | None, _flag("--delimiter", "CHARACTER", "Between cells.")] = None,
+    decimal: Annotated[str | None, _flag("--decimal", "MARK", "The decimal mark: . or ,")] = None,
+    encoding: Annotated[str | None, _flag("--encoding", "NAME", "Such as cp1252. Default: utf-8.")] = None,
+    columns: Annotated[str | None, _flag("--columns", "A,B,...", "Names for a file without a header.")] = None,
+    missing_values: Annotated[
+        list[str] | None, _flag("--missing-values", "A,B,...", "More markers of a missing value.")
+    ] = None,
+    output: Annotated[Path | None, _flag("-o --output", "FILE", "A .jsonl, .csv or .parquet file.")] = None,
+    rejected: Annotated[Path | None, _flag("--rejected", "FILE", "Where rejected records go.")] = None,
+    flat: Annotated[bool, typer.Option("--flat", help="One JSON line for each bucket or center.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="JSON Lines on a terminal too.")] = False,
+) -> None:
+    """Summarize files without a pipeline.
+
+    The type's settings are flags; `streamkit plugins` lists them. FILE may be - for standard input.
+
+    \b
+      streamkit summarize max-error readings.csv --value temp --buckets 64
+      streamkit summarize k-center quakes.csv --point lat,lon --metric haversine --k 10
+    """
+    from streamkit.cli import flags
+    from streamkit.cli.finished import run_finished
+
+    summary, files = flags.summary_and_files(arguments)
+    source = {"file": files, "format": format, "delimiter": delimiter, "decimal": decimal, "encoding": encoding}
+    markers = [marker for listed in missing_values or () for marker in listed.split(",")]
+    timing = {"field": flags.split(time), "format": time_format, "unit": time_unit, "timezone": timezone}
+    size = {"records" if window and window.isdigit() else "size": window, "step": step}
+    pipeline = flags.pipeline(
+        {
+            "source": source | {"columns": flags.split(columns), "missing_values": markers},
+            "key": key,
+            "time": timing,
+            "window": size,
+            "sink": {"file": output, "flat": flat},
+            "rejected": {"file": rejected},
+        },
+        summary | {"where": flags.conditions(where or [])},
+    )
+    if output or flat or json or not sys.stdout.isatty():
+        run_finished(pipeline)
+        return
+    from tempfile import TemporaryFile
+
+    from streamkit.cli.terminal import show
+
+    with TemporaryFile() as lines:
+        run_finished(pipeline, lines)
+        lines.seek(0)
+        show(lines, pipeline.registry)

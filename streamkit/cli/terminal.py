@@ -1,0 +1,110 @@
+"""Results as a person reads them: tables, sparklines and the certificate in words."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import msgspec
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from streamkit.api import Result
+from streamkit.batch import Line
+from streamkit.cli.words import counted
+from streamkit.registry import Registry
+
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_ROWS = 200
+
+
+def show(encoded: Iterable[bytes], registry: Registry) -> None:
+    """Shows the first of some JSON lines: one summary in full, several as an overview, and rows as one table."""
+    console, unread = Console(highlight=False), iter(encoded)
+    lines: list[Line] = [msgspec.json.decode(line) for line in islice(unread, _MOST_ROWS)]
+    more = sum(1 for _ in unread)
+    summaries = [line for line in lines if line["kind"] == "summary"]
+
+    def flat(line: Line) -> list[Result]:
+        return registry.types[line["type"]].declared.flatten(line["result"])
+
+    if rows := [_place(line) | row for line in lines if line["kind"] == "row" for row in flat(line)]:
+        if not more and len({line["key"] for line in lines}) == 1:
+            console.print(sparkline(rows, min(console.width, 100)), style="cyan")
+        _print_table(console, rows)
+    if len(summaries) == 1:
+        _print_summary(console, summaries[0], flat(summaries[0]))
+    elif summaries:
+        _print_table(console, [_overview(line, flat(line)) for line in summaries])
+    if more:
+        console.print(f"and {more:,} more; -o FILE writes them all", style="dim")
+
+
+def sparkline(rows: list[Result], width: int) -> str:
+    """Buckets' values over their positions. Where several share a character, the most outlying one shows."""
+    if not rows or not all({"first", "last", "value"} <= row.keys() for row in rows):
+        return ""
+    counts, values = np.array([(row["last"] - row["first"] + 1, row["value"]) for row in rows], float).T
+    halves = values / 2 - values.min() / 2  # whole values may be too far apart to subtract
+    heights, ends = halves / (halves.max() or 1), np.cumsum(counts)
+    away = np.abs(heights - np.average(heights, weights=counts))
+    edges = np.linspace(0, ends[-1], min(width, int(ends[-1])) + 1)
+    spans = zip(np.searchsorted(ends, edges[:-1], "right"), np.searchsorted(ends, edges[1:]), strict=True)
+    return "".join(_BARS[round(heights[a + away[a : b + 1].argmax()] * (len(_BARS) - 1))] for a, b in spans)
+
+
+def _print_summary(console: Console, line: Line, rows: list[Result]) -> None:
+    about = "".join(f", {name} {_cell(value)}" for name, value in _place(line).items())
+    missing = f" ({line['missing']:,} more missing)" if line["missing"] else ""
+    _print_table(console, rows)
+    if picture := sparkline(rows, min(console.width, 100)):
+        console.print(picture, style="cyan", end="\n\n")
+    console.print(Text(f"{line['type']} of {counted(line['count'], 'record')}{missing}{about}", "bold"))
+    if certificate := line["certificate"]:
+        console.print(Text(_in_words(certificate)))
+
+
+def _in_words(certificate: dict[str, Any]) -> str:
+    if certificate["error"] == 0:
+        return "The summary is exact: its error is 0."
+    sure = f", with probability {certificate['confidence']:g}" if "confidence" in certificate else ""
+    words = f"Error: at most {certificate['error']:.6g}{sure}."
+    if certificate["ratio"] is None:
+        return words
+    return f"{words} No summary of this size can be below {certificate['lower_bound']:.6g} (ratio {certificate['ratio']:.3f})."
+
+
+def _place(line: Line) -> Result:
+    place = {"key": line["key"], "window": next(iter(line["window"].values())) if line["window"] else None}
+    return {name: value for name, value in place.items() if value is not None}
+
+
+def _overview(line: Line, rows: list[Result]) -> Result:
+    counts = {"count": line["count"], "missing": line["missing"] or None}
+    certificate = {name: (line["certificate"] or {}).get(name) for name in ("error", "ratio")}
+    return _place(line) | counts | certificate | {"shape": sparkline(rows, 24) or None}
+
+
+def _print_table(console: Console, rows: list[Result]) -> None:
+    shown = rows[:_MOST_ROWS]
+    names = list(dict.fromkeys(name for row in shown for name, value in row.items() if value is not None))
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for name in names:
+        numeric = any(isinstance(row.get(name), int | float) for row in shown)
+        table.add_column(Text(name), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
+    for row in shown:
+        table.add_row(*(Text(_cell(row.get(name))) for name in names))
+    if shown:
+        console.print(table, "")
+    if len(rows) > len(shown):
+        console.print(f"and {counted(len(rows) - len(shown), 'more row')}; -o FILE writes them all", style="dim")
+
+
+def _cell(value: Any) -> str:
+    """Users' text stays text: no control character reaches the terminal."""
+    if isinstance(value, list):
+        return "[" + ", ".join([*map(_cell, value[:4]), *["…"] * (len(value) > 4)]) + "]"
+    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:100]) + "…" * (len(text) > 100)

@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("tests.folder")
+
+from tests.folder import Folder  # noqa: E402
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(7)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    place = Folder(tmp_path)
+    yield place
+    place.stop_all()
