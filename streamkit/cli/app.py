@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from streamkit.cli import check, run, schema, summarize
+from streamkit.cli import check, merge, run, schema, summarize, verify
 
 app = typer.Typer(
     help="Small summaries of endless streams, each with a proof of how good it is.",
@@ -21,6 +21,8 @@ app = typer.Typer(
 app.command()(run.run)
 app.command(context_settings={"ignore_unknown_options": True})(summarize.summarize)
 app.command()(check.check)
+app.command()(verify.verify)
+app.command()(merge.merge)
 app.command()(schema.schema)
 
 
@@ -37,6 +39,7 @@ def _options(
     _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
 ) -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("streamkit").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so that drafts are cleared away
 
 

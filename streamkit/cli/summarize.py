@@ -12,7 +12,7 @@ def _flag(name: str, metavar: str, text: str) -> Any:
 
 
 def summarize(
-    arguments: Annotated[list[str], typer.Argument(metavar="TYPE FILE... [--SETTING VALUE]...", show_default=False)],
+    arguments: Annotated[list[str], typer.Argument(metavar="TYPE FILE", help="With the type's settings.")],
     key: Annotated[str | None, _flag("--key", "FIELD", "One summary for each value of this field.")] = None,
     time: Annotated[str | None, _flag("--time", "FIELD", "The field with the time, or DATE,TIME.")] = None,
     time_format: Annotated[str | None, _flag("--time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M'.")] = None,

@@ -12,6 +12,14 @@ class HostLostError(Exception):
     """A host lost its summarizers. Nothing since the last commit counts: discard the engine and begin again."""
 
 
+class Place(NamedTuple):
+    """What a summarizer is for."""
+
+    summary: str
+    key: str | None
+    window: dict[str, Any] | None
+
+
 class Packed(NamedTuple):
     """A summarizer's sealed state."""
 
@@ -47,7 +55,7 @@ class Handle(Protocol):
 
 
 class Host(Protocol):
-    def start(self, kind: Kind, settings: Settings) -> Handle: ...
+    def start(self, kind: Kind, settings: Settings, place: Place) -> Handle: ...
 
     def restore(
         self, kind: Kind, settings: Settings, version: int, state: bytes, chunks: Mapping[str, bytes]
@@ -90,7 +98,7 @@ class LocalHandle:
 class LocalHost:
     """Runs every type in this process."""
 
-    def start(self, kind: Kind, settings: Settings) -> Handle:
+    def start(self, kind: Kind, settings: Settings, place: Place) -> Handle:
         return LocalHandle(kind, settings, kind.start(settings))
 
     def restore(

@@ -10,6 +10,7 @@ from streamkit.batch import Indexes
 from streamkit.config.pipeline import SummarySpec
 from streamkit.engine.blame import blamed
 from streamkit.engine.desk import Desk
+from streamkit.engine.host import Place
 from streamkit.engine.pane import Pane
 from streamkit.engine.screen import MISSING, Screen
 
@@ -108,7 +109,8 @@ class Track:
 
     def _open(self, window: int, columns: Columns, rows: slice | Indexes) -> Pane:
         part = f"{columns[PARTITION][rows][0]}@{columns[OFFSET][rows][0]}" if OFFSET in columns else None
-        handle = self.desk.host.start(self.spec.kind, self.spec.settings_for(self.key))
+        place = Place(self.spec.name, self.key, self.desk.windows.describe(window))
+        handle = self.desk.host.start(self.spec.kind, self.spec.settings_for(self.key), place)
         pane = self.panes[window] = Pane(window, part, handle)
         self.desk.open_panes += 1
         return pane

@@ -1,0 +1,47 @@
+"""`streamkit verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamkit.cli.arguments import PipelineFile
+from streamkit.cli.words import counted
+
+_SHOWN = 20
+
+
+def verify(
+    file: PipelineFile,
+    written: Annotated[Path | None, typer.Option(metavar="FILE", help="The summaries. Default: the sink.")] = None,
+) -> None:
+    """Read the source again, and hold true errors against certificates."""
+    import anyio
+
+    from streamkit.api import StreamkitError, UsageError
+    from streamkit.cli.progress import ProgressBar
+    from streamkit.config.load import load
+    from streamkit.runtime.verify import audit_files
+
+    pipeline = load(file)
+    if pipeline.source.kafka:
+        raise UsageError(f"{file}: verify reads the source again, which needs a file source")
+    written = written or (None if pipeline.sink.is_flat else pipeline.sink.file)
+    if written is None:
+        raise UsageError(f"{file}: verify needs a sink file in JSON Lines, without `flat`; or name one with --written")
+    with ProgressBar() as bar:
+        findings = anyio.run(audit_files, pipeline, written, bar.show)
+    if broken := findings.broken:
+        print(*broken[:_SHOWN], *[f"and {len(broken) - _SHOWN:,} more"] * (len(broken) > _SHOWN), sep="\n")
+        raise StreamkitError(f"{counted(len(broken), 'result')} in {written} failed the check against the source")
+    for name, spec in pipeline.summaries.items():
+        if name in findings.tightest:
+            true, certified = findings.tightest[name]
+            print(
+                f"{name}: {counted(findings.checked[name], 'certificate')} checked, none broken. "
+                f"The largest true error is {true:.6g}, certified as at most {certified:.6g}."
+            )
+        else:
+            print(
+                f"{name}: not checked, since {spec.kind.name} has no certificate here or cannot compute its true error."
+            )
