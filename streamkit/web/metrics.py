@@ -1,0 +1,92 @@
+"""The Prometheus figures of one process. They carry the pipeline's name, and never a key."""
+
+import math
+import time
+from collections import Counter as Counts
+from collections.abc import Iterable
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from streamkit.api import format_times
+from streamkit.batch import Line, Reason
+from streamkit.config.pipeline import Pipeline
+from streamkit.engine.lines import OUTPUT_VERSION
+from streamkit.engine.output import Output
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_RATIOS = (1, 1.01, 1.025, 1.05, 1.1, 1.25, 1.5, 1.75, 2, 2.1, 2.5, 3, 5, 10, 100)
+
+
+class Metrics:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.registry = CollectorRegistry()
+        self._name = pipeline.name
+        summaries = list(pipeline.summaries)
+        self._records = self._counter("records", "Records read, each counted once, when it is committed.")
+        self._restarts = self._counter("ladder_restarts", "Guesses of the error that were given up for larger ones.")
+        self._rejected = self._counters("rejected", "Rejected records.", "reason", get_args(Reason))
+        self._missing = self._counters("missing", "Records that lacked a value.", "summary", summaries)
+        self._filtered = self._counters("filtered", "Records that did not pass `where`.", "summary", summaries)
+        self._summaries = self._counters("summaries", "Summaries written, open ones too.", "summary", summaries)
+        self._rows = self._counters("rows", "Rows written, open ones too.", "summary", summaries)
+        self.lag = self._gauge("lag_records", "Records that are still to be read.")
+        self.open_windows = self._gauge("open_windows", "Open summarizers, one for each summary, key and window.")
+        self.state_bytes = self._gauge("state_bytes", "The size of the stored state.")
+        self.tasks = self._gauge("tasks", "Tasks that this process owns.")
+        self.ready = self._gauge("ready", "1 while /readyz answers 200, and otherwise 0.")
+        self.last_commit = self._gauge("last_commit_timestamp_seconds", "When this process last committed, or 0.")
+        self._gauge("max_state_bytes", "The size of state at which the run stops.").set(pipeline.max_state)
+        self.batch_seconds = self._histogram("batch_seconds", "Time to summarize a batch.", _SECONDS).labels(self._name)
+        self.commit_seconds = self._histogram("commit_seconds", "Time to commit.", _SECONDS).labels(self._name)
+        ratios = self._histogram("certificate_ratio", "Error over lower bound, as written.", _RATIOS, "summary")
+        self._ratios = {summary: ratios.labels(self._name, summary) for summary in summaries}
+
+    def count(self, output: Output) -> None:
+        summaries = [line for line in output.lines if line["kind"] == "summary"]
+        written = Counts(line["summary"] for line in summaries)
+        self._records.inc(output.records)
+        self._restarts.inc(output.restarts)
+        _add(self._rejected, Counts(line["reason"] for line in output.rejected))
+        _add(self._missing, output.missing)
+        _add(self._filtered, output.filtered)
+        _add(self._summaries, written)
+        _add(self._rows, Counts([line["summary"] for line in output.lines]) - written)
+        for line in summaries:
+            ratio = line["certificate"] and line["certificate"]["ratio"]
+            if ratio is not None and line["summary"] in self._ratios:
+                self._ratios[line["summary"]].observe(ratio)
+
+    def lines(self) -> list[Line]:
+        """The present figures, one for each sample. All have the same fields, so that they fit a table."""
+        head = {"version": OUTPUT_VERSION, "kind": "metrics", "pipeline": self._name}
+        now = format_times([time.time_ns() // 10**6 * 10**6])[0]
+        return [
+            head
+            | {"time": now, "name": sample.name, "value": sample.value}
+            | {label: sample.labels.get(label) for label in ("summary", "reason", "le")}
+            for family in self.registry.collect()
+            for sample in family.samples
+            if sample.name.startswith("streamkit_") and not sample.name.endswith("_created")
+        ]
+
+    def _counter(self, name: str, meaning: str) -> Counter:
+        return Counter(name, meaning, ["pipeline"], "streamkit", registry=self.registry).labels(self._name)
+
+    def _counters(self, name: str, meaning: str, label: str, values: Iterable[str]) -> dict[str, Counter]:
+        """Every series starts at 0, since `rate` misses the first step of one that appears later."""
+        family = Counter(name, meaning, ["pipeline", label], "streamkit", registry=self.registry)
+        return {value: family.labels(self._name, value) for value in values}
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(name, meaning, ["pipeline"], "streamkit", registry=self.registry).labels(self._name)
+
+    def _histogram(self, name: str, meaning: str, bounds: Iterable[float], *labels: str) -> Histogram:
+        buckets = (*bounds, math.inf)
+        return Histogram(name, meaning, ["pipeline", *labels], "streamkit", registry=self.registry, buckets=buckets)
+
+
+def _add(counters: dict[str, Counter], counts: Counts[str]) -> None:
+    # A summary that was removed from the pipeline writes its last lines, but has no series.
+    for label in counts.keys() & counters.keys():
+        counters[label].inc(counts[label])
