@@ -3,10 +3,11 @@
 from typing import Any
 
 from streamkit.api import SummaryType, hookimpl
+from streamkit_histograms.max_error import MaxError
 
 STREAMKIT_API = 1
 
 
 @hookimpl
 def streamkit_summarizers() -> list[type[SummaryType[Any]]]:
-    return []
+    return [MaxError]

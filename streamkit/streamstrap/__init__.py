@@ -1,9 +1,5 @@
-"""The StreamStrap ladder."""
+"""The StreamStrap ladder (Guha, 2009), which runs every threshold algorithm. `docs/theorems.md` has the argument."""
 
-from typing import Any
+from streamkit.streamstrap.ladder import StreamStrap
 
-from streamkit.api import Settings, Summarizer, ThresholdAlgorithm
-
-
-def StreamStrap(algorithm: type[ThresholdAlgorithm[Any]], settings: Settings) -> Summarizer[Any]:
-    raise NotImplementedError
+__all__ = ["StreamStrap"]

@@ -1,0 +1,116 @@
+"""Buckets as users see them, and the way back from buckets to values. A segment is a bucket that may have a slope."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from streamkit.api import SECOND, Cell, Records, Result, Summary, format_times, parse_times
+
+Buckets = Summary | Result | Sequence[Result]
+"""A histogram's summary or result, one segment, or a list of buckets or segments in order."""
+
+
+def bucket_columns(*numbers: str) -> dict[str, Cell]:
+    """The `flat_columns` of buckets that have these numeric fields."""
+    fields: dict[str, Cell] = {"first": "integer", "last": "integer"}
+    return fields | dict.fromkeys(numbers, "number") | {"first_time": "time", "last_time": "time"}
+
+
+def add_times(buckets: list[Result], times: NDArray[np.int64] | None) -> list[Result]:
+    """Gives the buckets `first_time` and `last_time`, from an array with one such pair for each."""
+    if times is not None:
+        texts = iter(format_times(times.ravel()))
+        for bucket in buckets:
+            bucket["first_time"] = next(texts)
+            bucket["last_time"] = next(texts)
+    return buckets
+
+
+def bucket_times(buckets: Sequence[Result]) -> NDArray[np.int64] | None:
+    """The inverse of `add_times`."""
+    if not buckets or not all(bucket.get("first_time") for bucket in buckets):
+        return None
+    return parse_times([bucket[end] for bucket in buckets for end in ("first_time", "last_time")]).reshape(-1, 2)
+
+
+def chained(parts: Sequence[Summary]) -> list[Result]:
+    """The buckets of consecutive histograms, with positions that run on across them."""
+    buckets, offset = [], 0
+    for part in parts:
+        buckets += [b | {"first": b["first"] + offset, "last": b["last"] + offset} for b in part.result["buckets"]]
+        offset += part.count
+    return buckets
+
+
+def deviations(result: Buckets, records: Records) -> NDArray[np.float64]:
+    """How far each record lies from its bucket's value; infinitely far if no bucket holds its position."""
+    buckets = _listed(result)
+    fitted = _at_positions(buckets, records.first + np.arange(len(records)), records.times)
+    with np.errstate(over="ignore"):
+        return np.where(np.isnan(fitted), np.inf, np.abs(records.data - fitted))
+
+
+def values_at(
+    summary: Buckets, positions: ArrayLike | None = None, *, times: ArrayLike | None = None
+) -> NDArray[np.float64]:
+    """The values that a histogram, or a list of segments, gives to positions or to times.
+
+    `times` are `datetime64` or seconds since the epoch. A time between two buckets gets the last value of the earlier
+    one, and a time that several share gets the latest. Anything before the first record or after the last gets NaN.
+    Given both, positions choose the bucket and times the place on its line.
+
+    >>> values_at([{"first": 0, "last": 1, "value": 5.0}, {"first": 2, "last": 4, "value": 1.0, "slope": 2.0}], [1, 3, 5])
+    array([ 5.,  3., nan])
+    """
+    buckets = _listed(summary)
+    nanos = None if times is None else _nanoseconds(times)
+    if positions is not None:
+        return _at_positions(buckets, np.asarray(positions), nanos)
+    if nanos is None:
+        raise ValueError("give positions or times")
+    if not buckets:
+        return np.full(nanos.shape, np.nan)
+    spans = bucket_times(buckets)
+    if spans is None:
+        raise ValueError("this summary was made without times; give positions")
+    at = (np.searchsorted(spans[:, 0], nanos, side="right") - 1).clip(0)
+    seconds = (nanos.clip(spans[at, 0], spans[at, 1]) - spans[at, 0]) / SECOND
+    return np.where((nanos >= spans[0, 0]) & (nanos <= spans[-1, 1]), _along(buckets, at, seconds), np.nan)
+
+
+def _listed(given: Buckets) -> Sequence[Result]:
+    found = given.result if isinstance(given, Summary) else given
+    return found.get("buckets", [found]) if isinstance(found, dict) else found
+
+
+def _field(buckets: Sequence[Result], name: str) -> NDArray[Any]:
+    return np.array([bucket.get(name, 0) for bucket in buckets])
+
+
+def _along(buckets: Sequence[Result], at: NDArray[Any], run: NDArray[Any]) -> NDArray[np.float64]:
+    return np.asarray(_field(buckets, "value")[at] + _field(buckets, "slope")[at] * run, np.float64)
+
+
+def _at_positions(
+    buckets: Sequence[Result], positions: NDArray[Any], times: NDArray[np.int64] | None
+) -> NDArray[np.float64]:
+    if not buckets:
+        return np.full(positions.shape, np.nan)
+    firsts = _field(buckets, "first")
+    at = (np.searchsorted(firsts, positions, side="right") - 1).clip(0)
+    held = (positions >= firsts[at]) & (positions <= _field(buckets, "last")[at])
+    run = positions - firsts[at]
+    if _field(buckets, "slope").any() and (spans := bucket_times(buckets)) is not None:
+        if times is None:
+            raise ValueError("these segments rise per second; give times")
+        run = (times - spans[at, 0]) / SECOND
+    return np.where(held, _along(buckets, at, np.where(held, run, 0)), np.nan)
+
+
+def _nanoseconds(given: ArrayLike) -> NDArray[np.int64]:
+    times = np.asarray(given)
+    if times.dtype.kind in "iuf":
+        times = np.round(times * 1e6).astype("M8[us]")  # as `update` reads them
+    return times.astype("M8[ns]").view(np.int64)

@@ -1,0 +1,175 @@
+"""`max-error`: the histogram whose largest error is least (Theorem 3 of the paper)."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from streamkit.api import (
+    Cell,
+    Certificate,
+    Count,
+    Epsilon,
+    Records,
+    Result,
+    Summary,
+    ThresholdAlgorithm,
+    ValueSettings,
+)
+from streamkit_histograms.buckets import add_times, bucket_columns, bucket_times, chained, deviations
+
+_NONE = np.empty(0, np.int64)
+
+
+class MaxErrorSettings(ValueSettings):
+    buckets: Count = Field(description="The most buckets that the histogram may have.")
+    epsilon: Epsilon = 0.1
+
+
+class Pieces(NamedTuple):
+    """A block: records, or the buckets of a later histogram."""
+
+    lows: NDArray[np.float64]
+    highs: NDArray[np.float64]
+    tree: NDArray[np.float64]
+    first: int
+    lasts: NDArray[np.int64]
+    """The last position of each piece, counted from `first`. Empty for records."""
+    first_times: NDArray[np.int64]
+    """Empty without times."""
+    last_times: NDArray[np.int64]
+
+
+class MaxError(ThresholdAlgorithm[MaxErrorSettings]):
+    """A histogram in which the largest distance of a value from its bucket is within 1 + epsilon of the least.
+
+    A bucket grows while its error is at most the guess. It keeps its exact extremes, so its error is exact too.
+    """
+
+    name = "max-error"
+    settings_model = MaxErrorSettings
+    ordered = True
+    any_cut = True
+
+    # A copy is a row of three arrays in `shared["table"]`, so that one compiled call feeds them all: each bucket's
+    # minimum and maximum; its last position, first time and last time; and the number of buckets in use.
+
+    def start(self) -> int:
+        buckets = self.settings.buckets
+        table = [np.zeros((1, buckets, 2)), np.zeros((1, buckets, 3), np.int64), np.zeros(1, np.int64)]
+        self.shared = {"table": table, "timed": False}
+        return 0
+
+    def spread(self, copy: int, count: int) -> list[int]:
+        self.shared["table"] = [part.repeat(count, axis=0) for part in self._table]
+        return list(range(count))
+
+    def shortest_block(self) -> int:
+        return 2 * self.settings.buckets
+
+    def prepare(self, records: Records) -> Pieces:
+        values, times = records.data, records.times
+        self.shared["timed"] = times is not None
+        times = _NONE if times is None else times
+        return Pieces(values, values, _kernels().build_tree(values, values), records.first, _NONE, times, times)
+
+    def prepare_later(self, later: Self, copy: int, first: int) -> Pieces:
+        self.shared["timed"] = later.shared["timed"]
+        extremes, marks = later._buckets(copy)
+        lows, highs = extremes.T.copy()
+        return Pieces(lows, highs, _kernels().build_tree(lows, highs), first, *marks.T.copy())
+
+    def feed(self, copy: int, guess: float, block: Pieces, start: int) -> int | None:
+        failed = _kernels().feed(self._table, (copy, copy + 1), np.array([guess]), tuple(block), start)
+        return failed[0][1] if failed else None
+
+    def feed_all(self, copies: list[int], guesses: NDArray[np.float64], block: Pieces) -> Iterable[tuple[int, int]]:
+        return list(_kernels().feed(self._table, (0, len(copies)), guesses, tuple(block), 0))
+
+    def restart(self, copy: int, guess: float) -> int:
+        _kernels().regroup(self._table, copy, guess)
+        return copy
+
+    def first_guess(self, copy: int, block: Pieces, start: int) -> float:
+        lows, highs = np.vstack([self._buckets(copy)[0], np.c_[block.lows[start:], block.highs[start:]]]).T.copy()
+        return float(_kernels().solve(lows, highs, self.settings.buckets)[3])
+
+    def error(self, copy: int, guess: float, carried: float) -> float:
+        return float(_kernels().error_of(self._table, copy))
+
+    def lower_bound(self, guess: float, carried: float) -> float:
+        return _bound_on_records(guess, carried)
+
+    @classmethod
+    def ratio(cls, step: float, span: float) -> float:
+        return step / (1 - 2 / span)
+
+    def result(self, copy: int) -> Result:
+        extremes, marks = self._buckets(copy)
+        lasts = marks[:, 0].tolist()
+        ends = zip([0] + [last + 1 for last in lasts], lasts, strict=False)
+        shapes = [(_kernels().middle(low, high), low, high) for low, high in extremes.tolist()]
+        return _histogram(ends, shapes, marks[:, 1:] if self.shared["timed"] else None)
+
+    def solve(self, records: Records) -> Summary:
+        values, times = records.data, records.times
+        ends, shapes, error, proven = _kernels().solve(values, values, min(self.settings.buckets, len(values)))
+        result = _histogram(ends.tolist(), shapes.tolist(), None if times is None else times[ends])
+        return Summary(len(values), result, Certificate(error, proven))
+
+    @classmethod
+    def merge_results(cls, settings: MaxErrorSettings, parts: Sequence[Summary]) -> Summary:
+        pieces = chained(parts)
+        lows, highs = (np.array([piece[end] for piece in pieces], np.float64) for end in ("min", "max"))
+        ends, shapes, error, proven = _kernels().solve(lows, highs, min(settings.buckets, len(pieces)))
+        carried = _kernels().solve(lows, highs, len(pieces))[2]
+        bounds = [part.certificate.lower_bound or 0.0 for part in parts if part.certificate]
+        times = bucket_times(pieces)
+        result = _histogram(
+            [(pieces[first]["first"], pieces[last]["last"]) for first, last in ends.tolist()],
+            shapes.tolist(),
+            None if times is None else times[ends, [0, 1]],
+        )
+        lower_bound = max(0.0, _bound_on_records(proven, carried), *bounds)
+        return Summary(sum(part.count for part in parts), result, Certificate(error, lower_bound))
+
+    @classmethod
+    def errors(cls, settings: MaxErrorSettings, result: Result, records: Records) -> NDArray[np.float64]:
+        return deviations(result, records)
+
+    @classmethod
+    def flat_columns(cls, settings: MaxErrorSettings) -> dict[str, Cell]:
+        return bucket_columns("value", "min", "max")
+
+    @property
+    def _table(self) -> tuple[Any, ...]:
+        return tuple(self.shared["table"])
+
+    def _buckets(self, copy: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        extremes, marks, sizes = self._table
+        return extremes[copy, : sizes[copy]], marks[copy, : sizes[copy]]
+
+
+@cache
+def _kernels() -> Any:
+    from streamkit_histograms import max_error_kernels
+
+    return max_error_kernels
+
+
+def _bound_on_records(bound_on_pieces: float, carried: float) -> float:
+    """Moving a cut of the best histogram to the end of a piece adds at most the piece's range to the error."""
+    return (bound_on_pieces - 2 * carried) * (1 - 1e-15) if carried else bound_on_pieces
+
+
+def _histogram(
+    ends: Iterable[Sequence[int]], shapes: Iterable[Sequence[float]], times: NDArray[np.int64] | None
+) -> Result:
+    buckets = [
+        {"first": first, "last": last, "value": value, "min": low, "max": high}
+        for (first, last), (value, low, high) in zip(ends, shapes, strict=True)
+    ]
+    return {"buckets": add_times(buckets, times)}
