@@ -1,20 +1,55 @@
 """The `kafka` sections of sources and sinks."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
+from streamkit.api import SECOND, Duration
 from streamkit.config.schema_registry import SchemaRegistry
 from streamkit.config.section import LocalPath, Section
 
-Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,240}$")]
+_ADDRESS = re.compile(r"(?P<host>\w[\w-]{0,62}(\.[\w-]{1,63})*\.?|\[[0-9a-fA-F:.]+\])(:(?P<port>[0-9]{1,5}))?")
+
+
+def _servers(given: Any) -> str:
+    """One spelling for one list of servers. The message quotes nothing, since a URL may hold a password."""
+    listed = given if isinstance(given, list) else [given]
+    found = [_ADDRESS.fullmatch(part.strip()) for item in listed for part in str(item).split(",")]
+    addresses = {f"{m['host'].lower()}:{int(m['port'] or 9092)}" if m else None for m in found}
+    if not all(isinstance(item, str) for item in listed) or not addresses or None in addresses:
+        raise ValueError("expected host:port, or several with commas, and no scheme; tls and sasl are set apart")
+    if any(m and not 0 < int(m["port"] or 9092) < 65_536 for m in found):
+        raise ValueError("a port is a number from 1 to 65535")
+    return ",".join(sorted(filter(None, addresses)))
+
+
+def _topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,240}", name) or name in (".", ".."):
+        raise ValueError("a topic's name has up to 240 letters, digits, dots, dashes and underscores")
+    return name
+
+
+def _session(timeout: int) -> int:
+    if not SECOND <= timeout <= 1800 * SECOND:
+        raise ValueError("it must be from 1s to 30m")
+    return timeout
+
+
+Servers = Annotated[str, BeforeValidator(_servers, json_schema_input_type=str | list[str])]
 
 
 class Tls(Section):
-    ca: LocalPath | None = None
-    cert: LocalPath | None = None
-    key: LocalPath | None = None
+    ca: LocalPath | None = Field(None, description="A PEM file of the authorities to trust, in place of the system's.")
+    cert: LocalPath | None = Field(None, description="A PEM file of this client's certificate, if brokers ask for one.")
+    key: LocalPath | None = Field(None, description="A PEM file of its key, unless `cert` holds that too.")
     key_password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _key_has_cert(self) -> Self:
+        if (self.key or self.key_password) and not self.cert:
+            raise ValueError("a key needs its certificate; add cert")
+        return self
 
 
 class Sasl(Section):
@@ -24,14 +59,16 @@ class Sasl(Section):
 
 
 class KafkaSink(Section):
-    topic: Topic
-    servers: str | None = None
-    """When the pipeline is loaded, a sink without `servers` takes the whole connection of the source."""
-    tls: Tls | bool = False
+    topic: Annotated[str, AfterValidator(_topic)]
+    servers: Servers | None = Field(None, description="host:port. Default: the source's, with its tls and sasl.")
+    tls: Tls | bool = Field(False, description="true trusts the system's authorities.")
     sasl: Sasl | None = None
 
 
 class KafkaSource(KafkaSink):
-    servers: str
-    start: Literal["earliest", "latest"] = "earliest"
+    servers: Servers = Field(description="host:port of one or more brokers.")
+    start: Literal["earliest", "latest"] = Field("earliest", description="Where a pipeline without state begins.")
+    session_timeout: Annotated[Duration, AfterValidator(_session)] = Field(
+        10 * SECOND, description="How long a silent replica keeps its tasks. Default: 10s."
+    )
     schema_registry: SchemaRegistry | None = None
