@@ -6,7 +6,7 @@ from streamkit.api.errors import StreamkitError, UnsupportedError, UsageError, s
 from streamkit.api.formats import Format
 from streamkit.api.hooks import API_VERSION, hookimpl
 from streamkit.api.metric import Metric
-from streamkit.api.plots import Plot
+from streamkit.api.plots import Ball, Balls, Bars, Dots, Figure, Piece, Pieces, Plot
 from streamkit.api.records import MAX_DIMENSIONS, Columns, Invalid, Read, Records
 from streamkit.api.results import Cell, Certificate, Chunk, Result, Row, State, Summary
 from streamkit.api.settings import Count, Epsilon, FieldName, Number, PointSettings, Settings, ValueSettings, named
@@ -18,19 +18,26 @@ __all__ = [
     "API_VERSION",
     "MAX_DIMENSIONS",
     "SECOND",
+    "Ball",
+    "Balls",
+    "Bars",
     "BlockSummarizer",
     "Cell",
     "Certificate",
     "Chunk",
     "Columns",
     "Count",
+    "Dots",
     "Duration",
     "Epsilon",
     "FieldName",
+    "Figure",
     "Format",
     "Invalid",
     "Metric",
     "Number",
+    "Piece",
+    "Pieces",
     "Plot",
     "PointSettings",
     "Query",
