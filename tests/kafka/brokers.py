@@ -1,0 +1,33 @@
+"""Real brokers for tests. Import `broker` where it is needed, and put those tests in the xdist group `kafka`."""
+
+from functools import cache
+
+import pytest
+
+from deploy.kafka.broker import NEWEST, Cluster, free_ports
+
+HASTY = {"group.min.session.timeout.ms": 1000, "log.cleaner.backoff.ms": 200}
+"""Settings that let a test see in seconds what takes a cluster minutes."""
+
+
+@cache
+def shared_broker(config, tmp_path_factory, version):
+    """One for each release and process. It also advertises `proxy_port`, for a proxy to `ports["PROXIED"]`."""
+    (proxy_port,) = free_ports(1)
+    cluster = Cluster(
+        tmp_path_factory.mktemp("kafka"),
+        version=version,
+        listeners={"PROXIED": "PLAINTEXT"},
+        advertised={"PROXIED": proxy_port},
+        settings=HASTY,
+    )
+    cluster.proxy_port = proxy_port
+    cluster.start()
+    config.add_cleanup(cluster.__exit__)
+    return cluster
+
+
+@pytest.fixture(scope="session")
+def broker(pytestconfig, tmp_path_factory):
+    """Apache Kafka on free ports. `broker.servers` is its address."""
+    return shared_broker(pytestconfig, tmp_path_factory, NEWEST)
