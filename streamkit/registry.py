@@ -1,20 +1,24 @@
 """Finds the installed plugins, and what each of them offers."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import pluggy
 
 from streamkit.api import (
     API_VERSION,
+    BlockSummarizer,
     Format,
     Metric,
     Settings,
     State,
+    StreamkitError,
     Summarizer,
     SummaryType,
     ThresholdAlgorithm,
@@ -24,9 +28,13 @@ from streamkit.api import (
 )
 from streamkit.distances import METRICS
 from streamkit.streamstrap import StreamStrap
+from streamkit.vetting import ContractError, vet_name, vet_type
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+_HOOKS = ("streamkit_summarizers", "streamkit_distances", "streamkit_formats")
+_BASES = (SummaryType, Summarizer, BlockSummarizer, ThresholdAlgorithm)
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,14 @@ class Kind:
     def name(self) -> str:
         return self.declared.name
 
+    def defines(self, *methods: str) -> bool:
+        """Whether the type has its own version of any of these optional methods."""
+        return any(name in vars(base) for base in self.declared.__mro__ if base not in _BASES for name in methods)
+
+    @property
+    def merges(self) -> bool:
+        return self.defines("merge", "absorb", "prepare_later")
+
     def start(self, settings: Settings) -> Summarizer[Any]:
         if issubclass(self.declared, ThresholdAlgorithm):
             return StreamStrap(self.declared, settings)
@@ -47,15 +63,21 @@ class Kind:
 
     def restore(self, settings: Settings, state: State, version: int) -> Summarizer[Any]:
         """Raises `UsageError` if the installed plugin cannot read the state."""
+        known = self.declared.state_version
         try:
-            if version > self.declared.state_version:
-                raise ValueError(f"the state has version {version}, from a newer release of the plugin")
-            if version < self.declared.state_version:
+            if version > known:
+                raise UsageError(f"a newer release of the plugin wrote it, as version {version}; this one has {known}")
+            if version < known:
                 state = self.declared.migrate(state, version)
             summarizer = self.start(settings)
             summarizer.restore(state)
+        except MemoryError:
+            raise
         except Exception as error:
-            raise UsageError(f"the type {self.name} of {self.package} cannot read the stored state: {error}") from error
+            raise UsageError(
+                f"the type {self.name} of {self.package} cannot read the stored state: {explained(error)}; "
+                "install the release that wrote it, or start anew"
+            ) from error
         return summarizer
 
 
@@ -99,25 +121,25 @@ class Registry:
         self.types: Offers[Kind] = Offers("type")
         self.metrics: Offers[Metric] = Offers("metric")
         self.formats: Offers[Format] = Offers("format")
+        self.left_out: dict[str, str] = {}
+        """The installed plugins that failed to load, each with the cause."""
         for metric in METRICS.values():
             self.metrics.add(metric.name, "streamkit-summaries", metric)
 
     def add(self, plugin: object, package: str) -> None:
         """Takes all that a plugin offers, or raises and takes nothing."""
-        if (version := getattr(plugin, "STREAMKIT_API", API_VERSION)) != API_VERSION:
-            raise UsageError(f"it was written for version {version} of the plugin API, and this is {API_VERSION}")
-        manager = pluggy.PluginManager("streamkit")  # one each, so that a plugin's failure is its own
-        manager.add_hookspecs(hooks)
-        manager.register(plugin)
-        manager.check_pending()
-        types, metrics, formats = (
-            [offer for offers in hook() for offer in offers]
-            for hook in (
-                manager.hook.streamkit_summarizers,
-                manager.hook.streamkit_distances,
-                manager.hook.streamkit_formats,
-            )
-        )
+        types, metrics, formats = _offers_of(plugin)
+        for declared in types:
+            vet_type(declared)
+        for offers, base in ((metrics, Metric), (formats, Format)):
+            for offer in offers:
+                if not isinstance(offer, base):
+                    raise ContractError(f"{offer!r} is no {base.__name__}; offer an instance of that class")
+                vet_name(offer)
+        for offers in (types, metrics, formats):
+            names = [offer.name for offer in offers]
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ContractError(f"it offers {twice[0]!r} twice")
         for declared in types:
             self.types.add(declared.name, package, Kind(declared, package))
         for metric in metrics:
@@ -134,10 +156,51 @@ class Registry:
 def installed() -> Registry:
     """The plugins with an entry point in the group `streamkit`. One that fails to load costs a warning."""
     registry = Registry()
-    for point in entry_points(group="streamkit"):
+    for point in sorted(entry_points(group="streamkit"), key=lambda point: (point.name, point.value)):
         package = point.dist.name if point.dist else point.module
         try:
             registry.add(point.load(), package)
-        except Exception as error:
-            log.warning("the plugin %r of %s is left out: %s: %s", point.name, package, type(error).__name__, error)
+        except (Exception, SystemExit) as error:
+            plugin, cause = f"{point.name!r} of {package}", explained(error)
+            registry.left_out[plugin] = cause
+            log.warning("the plugin %s is left out: %s", plugin, cause)
     return registry
+
+
+def explained(error: BaseException) -> str:
+    """An exception from a plugin in one line, with the place that its author needs."""
+    if isinstance(error, StreamkitError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    is_outside = not frame.filename.startswith("<") and frame.filename != __file__
+    place = f" ({Path(frame.filename).name}, line {frame.lineno})" if is_outside else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def _offers_of(plugin: object) -> list[list[Any]]:
+    """What each of the hooks returns."""
+    # A plugin that states no version is taken for the first, so that a later API cannot be mistaken for its own.
+    if (version := getattr(plugin, "STREAMKIT_API", 1)) != API_VERSION:
+        behind = "streamkit" if isinstance(version, int) and version > API_VERSION else "the plugin"
+        raise ContractError(
+            f"it was written for version {version!r} of the plugin API, and this is {API_VERSION}; upgrade {behind}"
+        )
+    manager = pluggy.PluginManager("streamkit")  # one each, so that a plugin's failure is its own
+    manager.add_hookspecs(hooks)
+    manager.register(plugin)
+    written = {caller.name for caller in manager.get_hookcallers(plugin) or ()}
+    for name in sorted(written.difference(_HOOKS)):
+        raise ContractError(f"there is no hook {name!r}; {suggest(name, _HOOKS)}")
+    for name in _HOOKS:
+        if name not in written and hasattr(plugin, name):
+            raise ContractError(f"its {name} is not marked as a hook; put @hookimpl above it")
+    if not written:
+        raise ContractError(f"it has no hook; write one of {', '.join(_HOOKS)}, with @hookimpl above it")
+    return [_called(getattr(manager.hook, name)) if name in written else [] for name in _HOOKS]
+
+
+def _called(hook: pluggy.HookCaller) -> list[Any]:
+    answers = hook()
+    if not answers or not all(isinstance(answer, Iterable) for answer in answers):
+        raise ContractError(f"{hook.name} must return a list")
+    return [offer for answer in answers for offer in answer]
