@@ -71,7 +71,7 @@ def unseal(data: bytes, fetch: Callable[[str], bytes] | None = None) -> Any:
         value = decode(payload)
         if code == _ARRAY:
             dtype, shape, raw = value
-            if np.dtype(dtype).kind in "biuf":
+            if dtype[1] in "biuf":
                 return np.frombuffer(raw, dtype).reshape(shape).copy()
         if code == _OBJECTS:
             return np.fromiter(value, object, len(value))

@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 COMMAND = str(Path(sys.executable).with_name("streamkit"))
+ROOT = Path(__file__).parent.parent
 
 
 class Folder:

@@ -34,13 +34,9 @@ def first_problem(error: ValidationError, model: type[BaseModel], given: Any, pl
     finding = min(error.errors(), key=lambda e: (e["type"] != "extra_forbidden", -len(e["loc"])))
     inside: list[str | int] = []
     for step in finding["loc"]:  # leave out the names of a union's branches
-        if isinstance(given, Mapping) and step in given:
+        if step in (given if isinstance(given, Mapping) else range(len(given)) if isinstance(given, list) else ()):
             given = given[step]
-        elif isinstance(given, list) and isinstance(step, int):
-            given = given[step]
-        else:
-            continue
-        inside.append(step)
+            inside.append(step)
     place = (*place, *inside)
     if finding["type"] == "extra_forbidden":
         return SettingError(place, f"unknown key; {suggest(str(place[-1]), _keys(model, inside[:-1]))}")

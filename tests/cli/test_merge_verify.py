@@ -1,0 +1,102 @@
+import json
+
+import numpy as np
+import pytest
+
+from streamkit.api import UsageError
+from streamkit.engine.merging import merged
+from streamkit.registry import installed
+from streamkit.topics.written import latest, read_lines
+from tests.folder import Folder
+
+SUMMARIES = {
+    "shape": {"type": "max-error", "value": "x", "buckets": 4, "overrides": {"b": {"buckets": 2}}},
+    "squares": {"type": "v-optimal", "value": "x", "buckets": 4},
+    "cover": {"type": "k-center", "point": ["x", "y"], "k": 3},
+    "typical": {"type": "k-median", "point": ["x", "y"], "k": 3, "where": {"y": {"min": 0}}},
+    "lines": {"type": "segments", "value": "x", "tolerance": 3, "shape": "linear"},
+}
+CERTIFIED = ["shape", "squares", "cover", "typical"]
+
+
+@pytest.fixture(scope="module")
+def hours(tmp_path_factory):
+    """A folder in which a newest-first file of three hours and two keys has been summarized."""
+    folder, rng = Folder(tmp_path_factory.mktemp("hours")), np.random.default_rng(1)
+    walk = rng.normal(size=1080).cumsum().tolist()
+    records = [{"k": "ab"[i % 2], "t": 10 * i, "x": x, "y": rng.normal() + 1} for i, x in enumerate(walk)]
+    sections = {"source": {"file": folder.jsonl("in.jsonl", records[::-1])}, "key": "k", "time": "t"}
+    certified = {name: SUMMARIES[name] for name in CERTIFIED}
+    folder.pipeline("whole.yaml", **sections, window="3h", summaries=certified)
+    folder.streamkit("run", folder.pipeline(**sections, window="1h", summaries=SUMMARIES, sink={"file": "out.jsonl"}))
+    return folder
+
+
+def of(folder, summary, key="a"):
+    return [line for line in folder.lines("out.jsonl") if (line["summary"], line["key"]) == (summary, key)]
+
+
+def test_verify_passes_the_truth(hours):
+    report = hours.streamkit("verify", "pipeline.yaml").stdout
+    assert all(f"{name}: 6 certificates checked, none broken" in report for name in CERTIFIED)
+    assert report.count("none broken") == len(SUMMARIES)
+
+
+def test_verify_catches_each_kind_of_lie(hours):
+    lines = hours.lines("out.jsonl")
+    first = {name: next(line for line in lines if line["summary"] == name) for name in SUMMARIES}
+    first["shape"]["result"]["buckets"][0]["value"] += 100
+    first["squares"]["certificate"]["error"] *= 0.99
+    first["cover"]["certificate"]["lower_bound"] = 1e6
+    first["typical"]["key"] = "nobody"
+    first["lines"]["result"]["error"] /= 2
+    report = hours.streamkit("verify", "pipeline.yaml", "--written", hours.jsonl("lies.jsonl", lines), status=1).stdout
+    assert sorted(line.partition(",")[0] for line in report.splitlines()) == sorted([*SUMMARIES, "typical"])
+
+
+def test_merged_hours_pass_verify_as_one_window(hours):
+    hours.jsonl("backwards.jsonl", [line for line in hours.lines("out.jsonl")[::-1] if line["kind"] == "summary"])
+    hours.write("merged.jsonl", hours.streamkit("merge", "--each", "backwards.jsonl", "backwards.jsonl").stdout)
+    assert hours.streamkit("verify", "whole.yaml", "--written", "merged.jsonl").stdout.count("2 certificates") == 4
+
+
+def test_merge_takes_one_name_and_key(hours):
+    assert "keys, 'a' and 'b'" in hours.streamkit("merge", "out.jsonl", "--summary", "cover", status=2).stderr
+    line = json.loads(hours.streamkit("merge", "out.jsonl", "--summary", "shape", "--key", "b").stdout)
+    assert (line["count"], line["window"]) == (540, {"start": "1970-01-01T00:00:00Z", "end": "1970-01-01T03:00:00Z"})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"summary": "other"}, "different names"),
+        ({"settings": {"value": "x", "buckets": 5, "epsilon": 0.1}}, "buckets is 4 and 5"),
+        ({"window": {"start": "1970-01-01T00:30:00Z", "end": "1970-01-01T01:30:00Z"}}, "overlapping windows"),
+        ({"window": {"start": "1970-01-01T00:00:00Z", "end": "1970-01-01T01:00:00Z"}}, "overlapping windows"),
+        ({"window": None}, "kinds of window"),
+        ({"result": {}}, "edited"),
+    ],
+)
+def test_what_cannot_be_merged_is_named(hours, change, cause):
+    first, second, _ = of(hours, "shape")
+    with pytest.raises(UsageError, match=cause):
+        merged([first, second | change], installed())
+
+
+def test_the_parts_of_one_window_are_merged_as_they_began(hours):
+    first, second, _ = of(hours, "shape")
+    parts = [second | {"window": first["window"], "part": "0@10"}, first | {"part": "0@9"}]
+    assert merged(parts, installed())["result"] == merged([first, second], installed())["result"]
+
+
+def test_the_last_version_counts_and_a_final_one_is_last(hours):
+    final = of(hours, "shape")[0]
+    early, later = (final | {"final": False, "count": count} for count in (1, 2))
+    assert latest([early, final, later]) == [final]
+    assert latest([later, early]) == latest([early, later]) == [later]
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"kind": "summary"}', "k,t\n"])
+def test_other_files_are_refused_with_their_line(folder, text):
+    with pytest.raises(UsageError, match=r"other:2: not a summary"):
+        list(read_lines([folder.path / folder.write("other", "\n" + text)]))

@@ -1,0 +1,76 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from streamkit.api import UsageError
+from streamkit.cli import flags
+from streamkit.cli.terminal import sparkline
+from tests.folder import COMMAND
+
+SHAPE = ["summarize", "max-error", "in.csv", "--value", "v", "--buckets", "2"]
+
+
+def test_an_awkward_file_needs_no_yaml(folder):
+    folder.write("in.csv", "ü|05/06/2021|07:00|1,5\nü|05/06/2021|07:30|-999\nx|05/06/2021|08:00|7\n".encode("cp1252"))
+    source = "--delimiter | --decimal , --encoding cp1252 --columns k,day,hour,v --missing-values -999 --where k=ü"
+    time = ["--time", "day,hour", "--time-format", "%d/%m/%Y %H:%M", "--timezone", "Europe/Berlin", "--window", "1d"]
+    line = json.loads(folder.streamkit(*SHAPE, *source.split(), *time, "--key", "k").stdout)
+    (bucket,) = line["result"]["buckets"]
+    assert (line["key"], line["missing"], bucket["value"], bucket["first_time"]) == (
+        "ü",
+        1,
+        1.5,
+        "2021-06-05T05:00:00Z",
+    )
+
+
+def test_flags_may_come_first_and_hold_a_mapping(folder):
+    arguments = ["--point=x,y", "--analyses", "{mst: {}}", "neighbors", "-"]
+    done = folder.streamkit("summarize", *arguments, stdin="x,y\n0,0\n3,4\n")
+    assert json.loads(done.stdout)["result"]["mst"]["weight"] == 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "sections", "message"),
+    [
+        ("max-error", {}, "give a type and a file"),
+        ("max-error in.csv --value v --bukets 2", {}, "did you mean 'buckets'"),
+        ("max-error in.csv --value --buckets 2", {}, "--value needs a value"),
+        ("max-error in.csv --value v", {}, "--buckets is required"),
+        ("max-error in.csv --buckets 2", {}, "--value is required"),
+        ("max-error in.csv --value v --buckets 0", {}, "--buckets: "),
+        ("segments in.csv --value v --tolerance -1", {}, "--tolerance: "),
+        ("max-error in.csv --value v --buckets 2", {"window": {"size": "1x"}}, "--window: '1x' is not a duration"),
+        ("max-error in.csv --value v --buckets 2", {"sink": {"file": "in.csv"}}, "--output: in.csv is also the source"),
+    ],
+)
+def test_mistakes_are_named_as_flags(arguments, sections, message):
+    with pytest.raises(UsageError, match=message):
+        summary, files = flags.summary_and_files(arguments.split())
+        flags.pipeline({"source": {"file": files}, **sections}, summary)
+
+
+def on_a_terminal(folder, *arguments):
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"COLUMNS": "120", "NO_COLOR": "1", "TERM": "dumb"}
+    subprocess.run([COMMAND, *arguments], cwd=folder.path, stdout=terminal, env=environment, check=True)
+    shown = os.read(screen, 2**16).decode()
+    os.close(screen)
+    os.close(terminal)
+    return shown
+
+
+def test_a_terminal_gets_a_table_a_sparkline_and_the_certificate(folder):
+    folder.write("in.csv", "k,v\na,1\na,2\n[red]\x1b[2J,10\n[red]\x1b[2J,10\n")
+    shown = on_a_terminal(folder, *SHAPE)
+    assert "▁▁██" in shown and "max-error of 4 records" in shown and "Error: at most 0.5." in shown
+    shown = on_a_terminal(folder, *SHAPE, "--key", "k")
+    assert "[red]\\x1b[2J" in shown and "\x1b[2J" not in shown
+
+
+def test_a_sparkline_keeps_a_spike_narrower_than_a_character():
+    buckets = [(0, 499, 0), (500, 500, 9), (501, 999, 0)]
+    assert sparkline([{"first": a, "last": b, "value": value} for a, b, value in buckets], 4) == "▁▁█▁"
