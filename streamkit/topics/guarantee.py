@@ -1,5 +1,7 @@
 """Where a live pipeline keeps its state, and which of its sinks change together with it."""
 
+from pathlib import Path
+
 from streamkit.config.pipeline import Pipeline
 from streamkit.config.sections import Sink
 
@@ -13,7 +15,7 @@ def is_atomic(pipeline: Pipeline, sink: Sink) -> bool:
     """Whether the sink's lines are part of a commit. Those of any other sink are written just before it."""
     if (source := pipeline.source.kafka) and state_in_kafka(pipeline):
         return bool(sink.kafka and _servers(sink.kafka.servers or "") == _servers(source.servers))
-    return bool(sink.file) and not _is_stream(sink)
+    return sink.file is not None and not is_stream(sink.file)
 
 
 def describe(pipeline: Pipeline, live: bool) -> str:
@@ -39,6 +41,7 @@ def _servers(listed: str) -> set[str]:
     return {server.strip() for server in listed.split(",")}
 
 
-def _is_stream(sink: Sink) -> bool:
-    """A pipe or a device, such as /dev/null, cannot be cut back."""
-    return bool(sink.file and (sink.file.is_char_device() or sink.file.is_fifo()))
+def is_stream(path: Path) -> bool:
+    """A pipe or a device cannot be cut back. Nor can /dev/stdout, whatever it leads to."""
+    in_dev = path.absolute().is_relative_to("/dev") and not path.absolute().is_relative_to("/dev/shm")
+    return in_dev or path.is_char_device() or path.is_fifo()

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 from streamkit.api import Query, Records, Result, Row, Settings
 from streamkit.config.pipeline import Pipeline
-from streamkit.engine.host import Ending, Handle, LocalHost, Packed
+from streamkit.engine.host import Ending, Handle, LocalHost, Packed, Place
 from streamkit.registry import Kind
 from streamkit.runtime.pool.link import Link
 from streamkit.runtime.pool.wire import write_recipe
@@ -45,9 +45,9 @@ class Pool:
         """How many workers have died, whether or not a handle has met it yet."""
         return self._buried + sum(bool(link.lost) for link in self._links)
 
-    def start(self, kind: Kind, settings: Settings) -> Handle:
+    def start(self, kind: Kind, settings: Settings, place: Place) -> Handle:
         if not kind.declared.pooled:
-            return self._local.start(kind, settings)
+            return self._local.start(kind, settings, place)
         handle = _RemoteHandle(self, self._least_loaded())
         handle.link.tell("start", handle.target, self._recipe(kind, settings))
         return handle

@@ -20,7 +20,7 @@ import numba
 from threadpoolctl import threadpool_limits
 
 from streamkit.api import Query, StreamkitError, UnsupportedError, UsageError
-from streamkit.engine.host import Handle, LocalHost
+from streamkit.engine.host import Handle, LocalHandle, LocalHost
 from streamkit.runtime.pool.wire import Reply, Request, read_recipe
 
 _QUERY_THREADS = 2
@@ -71,7 +71,8 @@ class Worker:
     def _start(self, target: int, recipe: bytes) -> None:
         """Nobody waits for a start, so its failure answers the next request."""
         try:
-            self._handles[target] = LocalHost().start(*self._recipe(recipe))
+            kind, settings = self._recipe(recipe)
+            self._handles[target] = LocalHandle(kind, settings, kind.start(settings))
         except Exception as error:
             self._handles[target] = error
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamkit.api import Records, StreamkitError, UsageError
-from streamkit.engine.host import HostLostError, LocalHandle, LocalHost
+from streamkit.engine.host import HostLostError, LocalHandle, LocalHost, Place
 from streamkit.runtime.pool import Pool
 from tests.folder import eventually
 from tests.runtime import toys
@@ -26,7 +26,7 @@ def pool(pipeline):
 
 
 def start(host, pipeline, name="s"):
-    return host.start(pipeline.summaries[name].kind, pipeline.summaries[name].settings)
+    return host.start(pipeline.summaries[name].kind, pipeline.summaries[name].settings, Place(name, None, None))
 
 
 def records(values, first=0):
