@@ -14,7 +14,11 @@ from benchmarks.readings import readings
 PEERS = ROOT / "benchmarks/peers"
 HOURLY = "Hourly `max-error`, 16 buckets, 3 M records, 100 keys, "
 # The peak is asked of a fresh parent, since a child starts with the memory of the process that forked it.
-PEAK = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); print(resource.getrusage(-1).ru_maxrss)"
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 Extremes = list[tuple[str, float, float, int]]
 

@@ -31,6 +31,8 @@ class SummaryType(Generic[S]):
     """Whether records must come sorted by time."""
     pooled: ClassVar[bool] = False
     """Whether a pipeline runs the type in the process pool."""
+    repeatable: ClassVar[bool] = True
+    """False only where the type draws on randomness that it cannot seed, so that two runs may differ."""
     error_is: ClassVar[Literal["max", "sum"]] = "max"
     """How the `errors` of single records make the error of a summary."""
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -22,15 +23,14 @@ _FLAGS = {
     ("sink",): "output",
     ("rejected", "file"): "rejected",
 }
-_COMMON = "key time time-format time-unit timezone window step where format delimiter decimal encoding columns missing-values output rejected flat json"
 
 
 def split(text: str | None) -> list[str] | None:
     return None if text is None else [part.strip() for part in text.split(",")]
 
 
-def summary_and_files(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
-    """Tells TYPE and the FILEs from the flags that only the type knows."""
+def summary_and_files(arguments: list[str], common: Iterable[str] = ()) -> tuple[dict[str, Any], list[str]]:
+    """Tells TYPE and the FILEs from the flags that only the type knows. `common` names the others, for hints."""
     given: dict[str, str | None] = {}
     plain: list[str] = []
     words = iter(arguments)
@@ -52,7 +52,7 @@ def summary_and_files(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
     summary: dict[str, Any] = {"type": plain[0]}
     for name, text in given.items():
         if (setting := name.replace("-", "_")) not in fields:
-            valid = [*(field.replace("_", "-") for field in fields), *_COMMON.split()]
+            valid = [*(field.replace("_", "-") for field in fields), *common]
             raise UsageError(f"{plain[0]} has no flag --{name}; {suggest(name, valid)}")
         summary[setting] = _value(name, text or "", fields[setting].annotation)
     return summary, plain[1:]

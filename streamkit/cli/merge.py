@@ -25,9 +25,7 @@ def merge(
     groups: dict[object, list[Line]] = {}
     for line in latest(chosen):
         if line["kind"] == "row":
-            raise UsageError(
-                f"{line['summary']!r} holds rows of {line['type']}, which cannot be merged; choose another with --summary"
-            )
+            raise UsageError(f"{line['summary']!r} holds rows of {line['type']}, which cannot be merged; see --summary")
         groups.setdefault(each and (line["summary"], line["key"]), []).append(line)
     if not groups:
         raise UsageError("found no summary to merge" + (" with this name and key" if summary or key else ""))

@@ -12,6 +12,7 @@ def _flag(name: str, metavar: str, text: str) -> Any:
 
 
 def summarize(
+    context: typer.Context,
     arguments: Annotated[list[str], typer.Argument(metavar="TYPE FILE", help="With the type's settings.")],
     key: Annotated[str | None, _flag("--key", "FIELD", "One summary for each value of this field.")] = None,
     time: Annotated[str | None, _flag("--time", "FIELD", "The field with the time, or DATE,TIME.")] = None,
@@ -45,7 +46,8 @@ def summarize(
     from streamkit.cli import flags
     from streamkit.cli.finished import run_finished
 
-    summary, files = flags.summary_and_files(arguments)
+    common = [flag.lstrip("-") for parameter in context.command.params[1:] for flag in parameter.opts]
+    summary, files = flags.summary_and_files(arguments, common)
     source = {"file": files, "format": format, "delimiter": delimiter, "decimal": decimal, "encoding": encoding}
     markers = [marker for listed in missing_values or () for marker in listed.split(",")]
     timing = {"field": flags.split(time), "format": time_format, "unit": time_unit, "timezone": timezone}

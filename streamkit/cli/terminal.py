@@ -73,7 +73,8 @@ def _in_words(certificate: dict[str, Any]) -> str:
     words = f"Error: at most {certificate['error']:.6g}{sure}."
     if certificate["ratio"] is None:
         return words
-    return f"{words} No summary of this size can be below {certificate['lower_bound']:.6g} (ratio {certificate['ratio']:.3f})."
+    bound, ratio = certificate["lower_bound"], certificate["ratio"]
+    return f"{words} No summary of this size can be below {bound:.6g} (ratio {ratio:.3f})."
 
 
 def _place(line: Line) -> Result:

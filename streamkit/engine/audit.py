@@ -8,9 +8,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from streamkit.api import Records, Settings, SummaryType, UsageError
+from streamkit.api import Records, Settings, UsageError
 from streamkit.batch import Line
-from streamkit.config.pipeline import Pipeline, SummarySpec
+from streamkit.config.pipeline import Pipeline
 from streamkit.engine.host import Ending, Place
 from streamkit.engine.lines import written_settings
 from streamkit.engine.merging import part_place
@@ -39,10 +39,6 @@ class _Claim:
     start: int
     stop: int
     true_error: float = 0.0
-
-
-def can_audit(spec: SummarySpec) -> bool:
-    return any("errors" in vars(base) for base in spec.kind.declared.__mro__ if base is not SummaryType)
 
 
 class Audit:

@@ -1,11 +1,9 @@
 """An exception in a plugin stops the run with a message that names the plugin and the key."""
 
-import traceback
-from pathlib import Path
-
 from streamkit.api import StreamkitError
 from streamkit.config.pipeline import SummarySpec
 from streamkit.engine.host import HostLostError
+from streamkit.registry import explained
 
 
 class PluginError(StreamkitError):
@@ -18,9 +16,5 @@ def blamed(error: Exception, spec: SummarySpec, keys: list[str | None]) -> Excep
         return error
     named = ", ".join(map(repr, keys[:3])) + (" and others" if len(keys) > 3 else "")
     on_key = "" if keys == [None] else f" for the key{'s' * (len(keys) > 1)} {named}"
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    cause = f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
-    return PluginError(
-        f"the type {spec.kind.name} of {spec.kind.package} failed in the summary {spec.name!r}{on_key}: "
-        f"{error if isinstance(error, StreamkitError) else cause}"
-    )
+    plugin = f"the type {spec.kind.name} of {spec.kind.package}"
+    return PluginError(f"{plugin} failed in the summary {spec.name!r}{on_key}: {explained(error)}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from streamkit.api import Chunk, Query, Records, Row, Settings, Summarizer, Summary
 from streamkit.codec import seal, unseal
 from streamkit.registry import Kind
+from streamkit.vetting import vetted_rows, vetted_summary
 
 
 class HostLostError(Exception):
@@ -73,12 +74,12 @@ class LocalHandle:
 
     def update(self, records: Records) -> list[Row] | None:
         rows = self._summarizer.update(records)
-        return None if rows is None else list(rows)
+        return None if rows is None else vetted_rows(rows)
 
     def ending(self) -> Ending:
         summarizer = self._summarizer
-        summary = summarizer.summary() if self._kind.declared.writes_summaries(self._settings) else None
-        return Ending(summary, list(summarizer.open_rows()), summarizer.restarts)
+        summary = vetted_summary(summarizer.summary()) if self._kind.declared.writes_summaries(self._settings) else None
+        return Ending(summary, vetted_rows(summarizer.open_rows()), summarizer.restarts)
 
     def pack(self, stored: Container[str]) -> Packed:
         chunks: dict[str, bytes | None] = {}

@@ -57,7 +57,7 @@ def _check_alike(lines: list[Line]) -> None:
         for name in mine | theirs:
             if mine.get(name) != theirs.get(name):
                 raise UsageError(
-                    f"cannot merge summaries with different settings: {name} is {mine.get(name)!r} and {theirs.get(name)!r}"
+                    f"cannot merge different settings: {name} is {mine.get(name)!r} and {theirs.get(name)!r}"
                 )
         if list(line["window"] or ()) != list(first["window"] or ()):
             raise UsageError("cannot merge summaries with different kinds of window, which may overlap")

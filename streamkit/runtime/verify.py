@@ -8,7 +8,7 @@ from anyio.to_thread import run_sync
 
 from streamkit.api import UnsupportedError
 from streamkit.config.pipeline import Pipeline
-from streamkit.engine.audit import Audit, Findings, can_audit
+from streamkit.engine.audit import Audit, Findings
 from streamkit.engine.output import Output
 from streamkit.runtime.finished import Progress, summarize_files
 from streamkit.topics.files import FileSource
@@ -24,7 +24,7 @@ class _Nowhere:
 
 
 async def audit_files(pipeline: Pipeline, written: Path, progress: Progress) -> Findings:
-    summaries = {name: spec for name, spec in pipeline.summaries.items() if can_audit(spec)}
+    summaries = {name: spec for name, spec in pipeline.summaries.items() if spec.kind.defines("errors")}
     if not summaries:
         types = ", ".join(dict.fromkeys(spec.kind.name for spec in pipeline.summaries.values()))
         raise UnsupportedError(f"there is nothing to verify: {types} cannot compute a true error")

@@ -58,7 +58,7 @@ def read_lines(paths: Iterable[Path]) -> Iterator[Line]:
 
 
 def latest(lines: Iterable[Line]) -> list[Line]:
-    """The last version of each `id`, in the order in which the ids first came. An open one never follows a final one."""
+    """The last version of each `id`, in the order in which the ids first came. A final one is the last."""
     found: dict[str, Line] = {}
     replaced = 0
     for line in lines:

@@ -6,7 +6,7 @@ from streamkit.api import SECOND
 
 
 class Model:
-    """One summary of the field `v`. `closed` has (key, window, part, values, missing), and `rejected` (offset, reason)."""
+    """One summary of `v`. `closed` has (key, window, part, values, missing), and `rejected` (offset, reason)."""
 
     def __init__(self, pipeline, ordered):
         window = pipeline.window

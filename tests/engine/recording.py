@@ -1,5 +1,6 @@
 """Types that keep every record, and batches made from plain dicts, so that tests see just what the engine did."""
 
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -125,4 +126,4 @@ _COLUMNS = {"text": _texts, "number": _numbers, "vector": _vectors}
 
 def cut_at_random(rng, records):
     cuts = [0, *sorted(rng.integers(len(records) + 1, size=rng.choice([0, 3, len(records)]))), len(records)]
-    return [records[a:b] for a, b in zip(cuts, cuts[1:], strict=False)]
+    return [records[a:b] for a, b in pairwise(cuts)]
