@@ -188,7 +188,7 @@ def _column(given: Any, read: Read) -> NDArray[Any]:
             column = np.array(column.tolist())
         if column.dtype.kind in "cMm" or np.ma.is_masked(given):
             raise TypeError("complex numbers, times and masked values are not taken")
-        column = np.require(column, np.float64, "CWA")
+        column = np.require(column, np.float64, ["C", "W", "A"])
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"each {read.setting} must be made of real numbers, all of one shape: {error}") from error
     if not len(column):

@@ -75,7 +75,7 @@ class PointSettings(Settings):
     )
     id: FieldName | None = Field(None, description="The field whose text identifies a record in results.")
     metric: Annotated[Metric, PlainSerializer(lambda metric: metric.name), WithJsonSchema({"type": "string"})] = Field(
-        "euclidean",  # type: ignore[assignment]
+        "euclidean",
         validate_default=True,
         description="euclidean, manhattan, chebyshev, angular, haversine, or a plugin's.",
     )

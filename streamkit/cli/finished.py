@@ -45,4 +45,4 @@ def _remarks(pipeline: Pipeline, tally: Tally) -> Iterator[str]:
 
 
 def _place(sink: Sink) -> str | None:
-    return f"the topic {sink.kafka.topic}" if sink.kafka else sink.file and str(sink.file)
+    return f"the topic {sink.kafka.topic}" if sink.kafka else str(sink.file) if sink.file else None

@@ -9,11 +9,11 @@ from typing import Any, get_args, get_origin
 from streamkit.api import UsageError, suggest
 from streamkit.config.load import build
 from streamkit.config.pipeline import Pipeline
-from streamkit.config.problems import SettingError
+from streamkit.config.problems import Place, SettingError
 from streamkit.config.yaml_file import YamlFile
 from streamkit.registry import installed
 
-_FLAGS = {
+_FLAGS: dict[Place, str] = {
     ("time", "field"): "time",
     ("time", "format"): "time-format",
     ("time", "unit"): "time-unit",

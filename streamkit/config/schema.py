@@ -1,7 +1,9 @@
 """The JSON Schema of pipeline files, with the types and metrics that are installed."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from streamkit.api import PointSettings
@@ -15,12 +17,12 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 def pipeline_schema(registry: Registry) -> Schema:
     kinds = [offers[0][1] for offers in registry.types.by_name.values()]
-    models = dict.fromkeys([Document, *(kind.declared.settings_model for kind in kinds)])
+    models: Iterable[type[BaseModel]] = dict.fromkeys([Document, *(kind.declared.settings_model for kind in kinds)])
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
-    for definition in definitions.values():
-        for name, value in definition.get("properties", {}).items():
-            definition["properties"][name] = _or_variable(value)
+    for section in definitions.values():
+        for name, value in section.get("properties", {}).items():
+            section["properties"][name] = _or_variable(value)
 
     def definition(model: Any) -> Schema:
         return dict(definitions[references[model, "validation"]["$ref"].rpartition("/")[2]])

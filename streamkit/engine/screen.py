@@ -175,7 +175,8 @@ def _is_missing(column: Column) -> NDArray[np.bool_]:
 
 def _ranges(starts: Indexes, sizes: Indexes) -> Indexes:
     """`range(start, start + size)` for each pair, one after the other."""
-    return np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    shifts: Indexes = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    return shifts + np.arange(len(shifts))
 
 
 def _matrix(column: Vectors, rows: Indexes, width: int) -> NDArray[np.float64]:

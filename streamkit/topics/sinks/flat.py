@@ -16,22 +16,23 @@ _SUMMARY: dict[str, Cell] = {
     "ratio": "number",
 }
 _OUTER_NAMES = {"count": "summary_count", "error": "certificate_error"}
-_RESERVED = {
-    "version",
-    "kind",
-    "id",
-    "pipeline",
-    "summary",
-    "type",
-    "key",
-    "part",
-    "final",
-    "item",
-    "confidence",
-    *_SUMMARY,
+_HEAD: dict[str, Cell] = {
+    "version": "integer",
+    "kind": "text",
+    "id": "text",
+    "item": "integer",
+    "pipeline": "text",
+    "summary": "text",
+    "type": "text",
+    "key": "text",
 }
+_RESERVED = {*_HEAD, "part", "final", *_SUMMARY, "confidence"}
 _REJECTED: dict[str, Cell] = {
-    **dict.fromkeys(("kind", "reason", "message", "summary", "file"), "text"),
+    "kind": "text",
+    "reason": "text",
+    "message": "text",
+    "summary": "text",
+    "file": "text",
     "line": "integer",
     "topic": "text",
     "partition": "integer",
@@ -51,13 +52,12 @@ def declared_columns(sink: Sink, pipeline: Pipeline) -> dict[str, Cell]:
         return dict(_REJECTED)
     if sink is pipeline.metrics:
         return {"kind": "text"}
-    columns: dict[str, Cell] = {"version": "integer"}
-    columns |= dict.fromkeys(("kind", "id", "item", "pipeline", "summary", "type", "key"), "text") | {"item": "integer"}
+    columns = dict(_HEAD)
     if pipeline.window and pipeline.window.records:
         columns |= {"window_first": "integer", "window_last": "integer"}
     elif pipeline.window:
         columns |= {"window_start": "time", "window_end": "time"}
-    columns |= {"part": "text", "final": "boolean"} | _SUMMARY
+    columns |= {"part": "text", "final": "boolean", **_SUMMARY}
     for spec in pipeline.summaries.values():
         for settings in (spec.settings, *spec.overrides.values()):
             for name, cell in spec.kind.declared.flat_columns(settings).items():
@@ -75,7 +75,7 @@ def _rows(pipeline: Pipeline, line: Line) -> Iterator[Line]:
     if "result" not in line:
         yield {name: value for field, entry in line.items() for name, value in _spread(field, entry)}
         return
-    outer = {name: line[name] for name in ("version", "kind", "id", "pipeline", "summary", "type", "key")}
+    outer = {name: line[name] for name in _HEAD if name in line}
     outer |= {f"window_{name}": value for name, value in (line["window"] or {}).items()}
     counts = {name: line[name] for name in ("part", "final", "count", "missing") if name in line}
     outer |= {_OUTER_NAMES.get(name, name): value for name, value in (counts | (line.get("certificate") or {})).items()}
