@@ -3,10 +3,11 @@
 from typing import Any
 
 from streamkit.api import SummaryType, hookimpl
+from streamkit_clustering.k_center import KCenter
 
 STREAMKIT_API = 1
 
 
 @hookimpl
 def streamkit_summarizers() -> list[type[SummaryType[Any]]]:
-    return []
+    return [KCenter]

@@ -61,7 +61,8 @@ def values_at(
     one, and a time that several share gets the latest. Anything before the first record or after the last gets NaN.
     Given both, positions choose the bucket and times the place on its line.
 
-    >>> values_at([{"first": 0, "last": 1, "value": 5.0}, {"first": 2, "last": 4, "value": 1.0, "slope": 2.0}], [1, 3, 5])
+    >>> segments = [{"first": 0, "last": 1, "value": 5.0}, {"first": 2, "last": 4, "value": 1.0, "slope": 2.0}]
+    >>> values_at(segments, [1, 3, 5])
     array([ 5.,  3., nan])
     """
     buckets = _listed(summary)

@@ -13,6 +13,7 @@ from streamkit.api import (
     Certificate,
     Count,
     Epsilon,
+    Plot,
     Records,
     Result,
     Summary,
@@ -20,6 +21,7 @@ from streamkit.api import (
     ValueSettings,
 )
 from streamkit_histograms.buckets import add_times, bucket_columns, bucket_times, chained, deviations
+from streamkit_histograms.plots import plot_max_error
 
 _NONE = np.empty(0, np.int64)
 
@@ -139,6 +141,10 @@ class MaxError(ThresholdAlgorithm[MaxErrorSettings]):
     @classmethod
     def errors(cls, settings: MaxErrorSettings, result: Result, records: Records) -> NDArray[np.float64]:
         return deviations(result, records)
+
+    @classmethod
+    def plot(cls, settings: dict[str, Any], results: Sequence[Result]) -> Plot:
+        return plot_max_error(settings, results)
 
     @classmethod
     def flat_columns(cls, settings: MaxErrorSettings) -> dict[str, Cell]:

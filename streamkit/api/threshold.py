@@ -64,7 +64,7 @@ class ThresholdAlgorithm(SummaryType[S], ABC):
 
     @classmethod
     def ratio(cls, step: float, span: float) -> float:
-        """The worst `error` over `lower_bound`, if guesses are `step` times apart and a restart multiplies by `span`."""
+        """The worst `error` over `lower_bound`, with guesses `step` times apart and restarts `span` times up."""
         return cls.alpha * step * span / (span - 1 - cls.alpha)
 
     def solve(self, records: Records) -> Summary | None:
@@ -75,7 +75,24 @@ class ThresholdAlgorithm(SummaryType[S], ABC):
         """The summary that users get, from the copy with the least error. It is free to change any state."""
         return Summary(count, self.result(copy), certificate)
 
-    # Merging
+    # Older state, and merging
+
+    @classmethod
+    def migrate_copy(cls, copy: Any, version: int) -> Any:
+        """Turns a copy that an older `state_version` stored into a present one."""
+        raise UnsupportedError(f"it has no migration from version {version} of its state")
+
+    @classmethod
+    def migrate_shared(cls, shared: State, version: int) -> State:
+        """The same for `shared`."""
+        return shared
+
+    @classmethod
+    def migrate(cls, state: State, version: int) -> State:
+        if ladder := state["blocks"]:
+            ladder["copies"] = [cls.migrate_copy(copy, version) for copy in ladder["copies"]]
+            ladder["shared"] = cls.migrate_shared(ladder["shared"], version)
+        return state
 
     def prepare_later(self, later: Self, copy: Any, first: int) -> Any:
         """For merging: the summary in a copy of `later` as a block for `feed`, its positions raised by `first`."""

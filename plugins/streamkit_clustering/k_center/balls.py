@@ -1,0 +1,79 @@
+"""Balls of records, and the space of the records that they refer to."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api import Columns, Metric, Records
+
+CENTER, COUNT, CHEAPEST = 0, 1, 2
+
+
+class Balls(NamedTuple):
+    """Each stands for some records, all within its radius of its center. A single record is a ball too."""
+
+    links: NDArray[np.int64]
+    """For each ball: the index of its center, its number of records, and the index of its cheapest record."""
+    radii: NDArray[np.float64]
+
+    @classmethod
+    def of_records(cls, start: int, stop: int) -> Self:
+        links = np.ones((stop - start, 3), np.int64)
+        links[:, CENTER] = links[:, CHEAPEST] = np.arange(start, stop)
+        return cls(links, np.zeros(stop - start))
+
+
+def kept_columns(records: Records) -> Columns:
+    """What is kept of a record that may become a center."""
+    columns = {name: column for name, column in records.columns.items() if name != "time"}
+    return columns | {"position": np.arange(records.first, records.first + len(records))}
+
+
+class Space:
+    """Records that kernels know by their index.
+
+    `known` has the distances that a Python metric has given, by the records' positions, so that none is asked twice.
+    """
+
+    def __init__(self, metric: Metric, columns: Columns, known: dict[tuple[int, int], float] | None = None) -> None:
+        self.metric = metric
+        self.columns = columns
+        self.costs = columns["cost"] if "cost" in columns else np.zeros(len(self))
+        self.oracle: Any
+        if metric.code is None:
+            self._ask = _remembering(metric, columns, {} if known is None else known)
+            self.oracle = id(self._ask)
+        else:
+            self.oracle = (metric.code, metric.embed(columns["data"]))
+
+    def __len__(self) -> int:
+        return len(self.columns["data"])
+
+    def above(self, distance: float) -> float:
+        """Rounds up a distance, or a bound that the triangle inequality gave."""
+        return self.metric.above(distance, 4)
+
+    def below(self, distance: float) -> float:
+        return self.metric.below(distance, 4)
+
+
+def _remembering(metric: Metric, columns: Columns, known: dict[tuple[int, int], float]) -> Any:
+    points, positions, function = list(columns["data"]), columns["position"].tolist(), metric.function
+
+    def ask(i: int, j: int) -> float:
+        if i == j:
+            return 0.0
+        if positions[i] > positions[j]:
+            i, j = j, i
+        pair = positions[i], positions[j]
+        found = known.get(pair)
+        if found is None:
+            found = float(function(points[i], points[j]))
+            if not 0 <= found < math.inf:
+                raise ValueError(f"the metric {metric.name!r} must give finite distances of at least 0, not {found}")
+            known[pair] = found
+        return found
+
+    return ask

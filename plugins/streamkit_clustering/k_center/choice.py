@@ -1,0 +1,131 @@
+"""The choice of centers for balls that are all at hand: a short stream's records, or what a long one has left."""
+
+import math
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api import Certificate, Summary
+from streamkit_clustering.centers import Centers
+from streamkit_clustering.k_center import covering
+from streamkit_clustering.k_center.balls import CENTER, CHEAPEST, COUNT, Balls, Space
+
+_FIRST = np.zeros(1, np.int64)
+_ROUNDS, _PYTHON_ROUNDS = 8, 2
+
+
+def spread_out(space: Space, balls: Balls, count: int) -> covering.Cover:
+    """Up to `count` centers by farthest-first, whatever they cost."""
+    points = balls.links[:, CENTER].copy()
+    return covering.farthest_first(
+        space.oracle, points, balls.radii, _FIRST, min(count, len(points)), np.zeros(len(points)), math.inf
+    )
+
+
+def witnessed_bound(space: Space, k: int) -> float:
+    """Half the least distance among k + 1 records that lie far apart, two of which must share a center."""
+    return space.below(spread_out(space, Balls.of_records(0, len(space)), k)[2].max()) / 2
+
+
+def gathered(space: Space, balls: Balls, cover: covering.Cover) -> Balls:
+    """One ball for each center, which holds the balls that are nearest to it."""
+    centers, owners, gaps = cover
+    links, radii = balls.links[centers], np.zeros(len(centers))
+    links[:, COUNT] = np.bincount(owners, balls.links[:, COUNT], len(centers))
+    np.maximum.at(radii, owners, gaps + balls.radii)
+    if "cost" in space.columns:
+        by_cost = np.lexsort((space.costs[balls.links[:, CHEAPEST]], owners))
+        links[:, CHEAPEST] = balls.links[by_cost[np.searchsorted(owners[by_cost], np.arange(len(centers)))], CHEAPEST]
+    return Balls(links, radii)
+
+
+def choose(space: Space, balls: Balls, k: int) -> tuple[Balls, float]:
+    """At most k balls that hold the given ones, and a lower bound on the best radius."""
+    cover = spread_out(space, balls, k)
+    exact = len(balls.radii) == len(space) and not balls.radii.any()
+    bound = space.below(cover[2].max()) / 2 if exact else witnessed_bound(space, k)
+    _improve(space, balls, cover, math.inf)
+    return gathered(space, balls, cover), bound
+
+
+def choose_within(space: Space, balls: Balls, k: int, budget: float, epsilon: float) -> tuple[Balls, float] | None:
+    """The same with centers that cost at most `budget` together, or `None` if no record is affordable.
+
+    The bound holds only until more records come, and only if each ball knows its cheapest record.
+    """
+    if space.costs[balls.links[:, CHEAPEST]].min() > budget:
+        return None
+    sites, cheapest = _with_cheapest_apart(balls)
+    seeds, bound = _affordable_seeds(space, balls, k, budget, epsilon)
+    points = sites.links[:, CENTER].copy()
+    costs, seeds = space.costs[points], cheapest[seeds]
+    cover = covering.farthest_first(space.oracle, points, sites.radii, seeds, min(k, len(points)), costs, budget)
+    _improve(space, sites, cover, budget)
+    if math.fsum(costs[cover[0]]) > budget:  # by the rounding of a running total
+        cover = covering.farthest_first(space.oracle, points, sites.radii, seeds, len(seeds), costs, -math.inf)
+    return gathered(space, sites, cover), bound
+
+
+def summary_of(space: Space, balls: Balls, lower_bound: float) -> Summary:
+    at, columns = balls.links[:, CENTER], space.columns
+    radii = [space.above(radius) for radius in balls.radii.tolist()]
+    positions, counts = columns["position"][at], balls.links[:, COUNT]
+    ids = columns["id"][at] if "id" in columns else None
+    result = Centers(columns["data"][at], positions, ids, counts, np.array(radii)).result()
+    if "cost" in columns:
+        for center, cost in zip(result["centers"], columns["cost"][at[np.argsort(positions)]].tolist(), strict=True):
+            center["cost"] = cost
+    return Summary(int(counts.sum()), result, Certificate(max(radii), lower_bound))
+
+
+def _improve(space: Space, balls: Balls, cover: covering.Cover, budget: float) -> None:
+    points = balls.links[:, CENTER].copy()
+    rounds = _PYTHON_ROUNDS if space.metric.code is None else _ROUNDS
+    covering.improve(space.oracle, points, balls.radii, cover, space.costs[points], budget, rounds)
+
+
+def _with_cheapest_apart(balls: Balls) -> tuple[Balls, NDArray[np.int64]]:
+    """The balls, with each cheapest record as a ball of its own so that it can be a center; and where those are."""
+    apart = np.flatnonzero(balls.links[:, CHEAPEST] != balls.links[:, CENTER])
+    extra = balls.links[apart][:, [CHEAPEST, COUNT, CHEAPEST]]
+    extra[:, COUNT] = 1
+    links = np.concatenate([balls.links, extra])
+    links[apart, COUNT] -= 1
+    cheapest = np.arange(len(balls.radii))
+    cheapest[apart] = len(balls.radii) + np.arange(len(apart))
+    return Balls(links, np.concatenate([balls.radii, np.zeros(len(apart))])), cheapest
+
+
+def _affordable_seeds(space: Space, balls: Balls, k: int, budget: float, epsilon: float) -> tuple[list[int], float]:
+    """Balls whose cheapest records are affordable and cover within 3g + 5 radii, for a g near one that is disproved."""
+    points, costs = balls.links[:, CENTER].copy(), space.costs[balls.links[:, CHEAPEST]]
+    radius = float(balls.radii.max())
+
+    @cache
+    def row(ball: int) -> NDArray[np.float64]:
+        return covering.distances_from(space.oracle, points[ball], points)
+
+    def attempt(guess: float) -> list[int] | None:
+        # Were there centers within the guess, a different one would lie in a ball near each of the picked balls.
+        reach, seeds, uncovered = space.above(guess + radius), [], np.ones(len(points), bool)
+        while uncovered.any():
+            picked = int(uncovered.argmax())
+            uncovered &= row(picked) > 2 * reach
+            seeds.append(int(np.where(row(picked) <= reach, costs, np.inf).argmin()))
+            if len(seeds) > k or math.fsum(costs[seeds]) > budget:
+                return None
+        return seeds
+
+    if seeds := attempt(0.0):
+        return seeds, 0.0
+    disproved, enough, seeds = 0.0, float(row(0).max()), [int(costs.argmin())]
+    while enough > disproved * (1 + epsilon / 8):
+        guess = math.sqrt(max(disproved, enough * 1e-6)) * math.sqrt(enough)
+        if not disproved < guess < enough:
+            break
+        if found := attempt(guess):
+            enough, seeds = guess, found
+        else:
+            disproved = guess
+    return seeds, disproved
