@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from streamkit.cli import check, merge, run, schema, summarize, verify
+from streamkit.cli import check, merge, plugins, reset, run, schema, summarize, verify
 
 app = typer.Typer(
     help="Small summaries of endless streams, each with a proof of how good it is.",
@@ -24,6 +24,8 @@ app.command()(check.check)
 app.command()(verify.verify)
 app.command()(merge.merge)
 app.command()(schema.schema)
+app.command()(reset.reset)
+app.add_typer(plugins.app, name="plugins")
 
 
 def _version(asked: bool) -> None:

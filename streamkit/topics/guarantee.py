@@ -11,6 +11,10 @@ def state_in_kafka(pipeline: Pipeline) -> bool:
     return bool(pipeline.source.kafka and pipeline.sink.kafka)
 
 
+def state_place(pipeline: Pipeline) -> str:
+    return f"the topic {pipeline.name}.state" if state_in_kafka(pipeline) else str(pipeline.state)
+
+
 def is_atomic(pipeline: Pipeline, sink: Sink) -> bool:
     """Whether the sink's lines are part of a commit. Those of any other sink are written just before it."""
     if (source := pipeline.source.kafka) and state_in_kafka(pipeline):
@@ -33,8 +37,7 @@ def describe(pipeline: Pipeline, live: bool) -> str:
         text = "exactly once"
     if exact != is_atomic(pipeline, pipeline.rejected):
         text += f"; rejected records {'at least' if exact else 'exactly'} once"
-    place = f"the topic {pipeline.name}.state" if state_in_kafka(pipeline) else pipeline.state
-    return f"{text}; the state is kept in {place}"
+    return f"{text}; the state is kept in {state_place(pipeline)}"
 
 
 def _servers(listed: str) -> set[str]:

@@ -1,0 +1,88 @@
+"""The entry that ties a task's state to its positions, and to the pipeline that made it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+from streamkit.api import UsageError
+from streamkit.api.times import format_duration
+from streamkit.codec import DamagedStateError, seal, unseal
+from streamkit.config.pipeline import Pipeline
+from streamkit.config.source import KAFKA_KEY
+from streamkit.topics.live import Positions
+
+ENTRY = "checkpoint"
+VERSION = 1
+
+
+class Checkpoint(NamedTuple):
+    positions: Positions | None
+    """`None` for a task that has no state."""
+    records: int
+    """How many the task has committed, ever."""
+    fruitless: dict[str, int]
+    """The summaries that are still on trial, each with the number of records that gave it nothing."""
+
+    @classmethod
+    def read(cls, stored: Mapping[str, bytes], pipeline: Pipeline) -> Self:
+        """Raises `UsageError` if the state is not this pipeline's."""
+        new = cls(None, 0, dict.fromkeys(pipeline.summaries, 0))
+        if not stored:
+            return new
+        content = _unsealed(stored)
+        then, now = content["pipeline"], fingerprint(pipeline)
+        if content["records"]:
+            _refuse_changes(then, now)
+            fruitless = {name: count for name, count in content["fruitless"].items() if name in pipeline.summaries}
+            return cls(content["positions"], content["records"], fruitless)
+        # With no record committed, a pipeline may still be mended. A topic's tasks and starting positions must stand.
+        if "topic" not in then["source"]:
+            return new
+        if then["source"] != now["source"] or (then["key"] == KAFKA_KEY) != (now["key"] == KAFKA_KEY):
+            _refuse_changes(then, now)
+        return cls(content["positions"], 0, new.fruitless if content["fruitless"] else {})
+
+    def sealed(self, pipeline: Pipeline) -> bytes:
+        return seal({"version": VERSION, "pipeline": fingerprint(pipeline), **self._asdict()})
+
+
+def fingerprint(pipeline: Pipeline) -> dict[str, Any]:
+    """What the state depends on. The addresses of brokers and the place of the pipeline's folder may change."""
+    source, window = pipeline.source, pipeline.window
+    if window and window.size:
+        span = {"size": window.size, "step": window.step or window.size}
+    else:
+        span = {"records": window.records} if window and window.records else {}
+    return {
+        "source": {"topic": source.kafka.topic} if source.kafka else {"file": sorted(map(str, source.file))},
+        "key": pipeline.key,
+        "time": pipeline.time and pipeline.time.model_dump(exclude_none=True),
+        "window": span or None,
+    }
+
+
+def _unsealed(stored: Mapping[str, bytes]) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = unseal(stored[ENTRY])
+    except (KeyError, DamagedStateError) as error:
+        cause = "it has no checkpoint" if isinstance(error, KeyError) else error
+        raise UsageError(f"cannot read the stored state: {cause}; `streamkit reset` starts anew") from error
+    if content["version"] > VERSION:
+        raise UsageError("the stored state is from a newer streamkit; upgrade, or start anew with `streamkit reset`")
+    return content
+
+
+def _refuse_changes(then: dict[str, Any], now: dict[str, Any]) -> None:
+    if changed := [name for name in now if then[name] != now[name]]:
+        differences = "; ".join(f"{name} was {_spelt(then[name])}, and is now {_spelt(now[name])}" for name in changed)
+        raise UsageError(
+            f"the stored state does not fit this pipeline: {differences}. Change it back, "
+            "or forget the state and positions with `streamkit reset`"
+        )
+
+
+def _spelt(setting: Any) -> str:
+    if isinstance(setting, dict) and "size" in setting:
+        size, step = format_duration(setting["size"]), format_duration(setting["step"])
+        return size if size == step else f"{size} in steps of {step}"
+    return "not set" if setting is None else json.dumps(setting, ensure_ascii=False)

@@ -1,0 +1,55 @@
+"""When to commit."""
+
+import math
+
+from streamkit.api import SECOND
+from streamkit.batch import Line
+from streamkit.config.pipeline import Pipeline
+from streamkit.engine.output import Output
+from streamkit.topics.sinks import to_json
+
+_OUTPUT_BYTES = 16 * 2**20
+"""Bounds a transaction, and the memory of the lines that wait for it."""
+_INPUT_BYTES = 128 * 2**20
+_STATE_BYTES_A_SECOND = 4 * 2**20
+_PACKING_SHARE = 0.1
+_LONGEST_SECONDS = 20
+_PART_SECONDS = 30
+"""Each commit into a Parquet folder makes a file."""
+
+
+class Pace:
+    """About once a second; less often while storing the state is costly, and sooner when much has gathered."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._shortest = min(SECOND, pipeline.live_emit_every or SECOND) / SECOND
+        self._parts = pipeline.sink.format == "parquet"
+        self._max_state = pipeline.max_state
+        self._input = self._output = self._stored = 0
+        self._begun, self._wait = -math.inf, 0.0
+
+    def begin(self, now: float, stored: int, packing: float) -> None:
+        """A commit is on its way, with `stored` bytes of state that took `packing` seconds to make."""
+        self._wait = max(self._shortest, min(packing / _PACKING_SHARE, _LONGEST_SECONDS))
+        if self._parts and self._output:
+            self._wait = _PART_SECONDS
+        self._begun, self._stored, self._input, self._output = now, stored, 0, 0
+
+    def add(self, output: Output, size: int) -> None:
+        self._input += size
+        self._output += _estimate(output.lines) + _estimate(output.rejected)
+
+    @property
+    def full(self) -> bool:
+        """The size of the state is known only at a commit, so the input between two is kept well below its limit."""
+        most = min(max(_INPUT_BYTES, self._stored), self._max_state // 4)
+        return self._output >= _OUTPUT_BYTES or self._input > most
+
+    def due(self, now: float) -> bool:
+        unearned = max(0, self._stored - self._input) / _STATE_BYTES_A_SECOND
+        return now - self._begun >= max(self._wait, min(unearned, _LONGEST_SECONDS))
+
+
+def _estimate(lines: list[Line]) -> int:
+    sample = lines[:: len(lines) // 7 + 1]
+    return len(to_json(sample)) * len(lines) // len(sample) if sample else 0
