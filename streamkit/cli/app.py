@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from streamkit.cli import check, merge, plugins, reset, run, schema, summarize, verify
+from streamkit.cli import check, merge, plugins, report, reset, run, schema, summarize, verify
 
 app = typer.Typer(
     help="Small summaries of endless streams, each with a proof of how good it is.",
@@ -23,6 +23,7 @@ app.command(context_settings={"ignore_unknown_options": True})(summarize.summari
 app.command()(check.check)
 app.command()(verify.verify)
 app.command()(merge.merge)
+app.command()(report.report)
 app.command()(schema.schema)
 app.command()(reset.reset)
 app.add_typer(plugins.app, name="plugins")

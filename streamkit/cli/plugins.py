@@ -1,0 +1,28 @@
+"""`streamkit plugins` and `streamkit plugins new`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def plugins(context: typer.Context) -> None:
+    """List the installed types, metrics and formats, or start a plugin."""
+    if context.invoked_subcommand is None:
+        from streamkit.cli.catalog import catalog
+        from streamkit.registry import installed
+
+        print("\n".join(catalog(installed())))
+
+
+@app.command()
+def new(name: Annotated[str, typer.Argument(metavar="NAME", help="The new type, such as my-sketch.")]) -> None:
+    """Write a working plugin package to streamkit-NAME/."""
+    from streamkit.cli.scaffold import write_package
+
+    folder, algorithm = write_package(name, Path())
+    print(f"Wrote {folder}/, with the type {name} in {algorithm}. Next, in streamkit's environment:\n")
+    print(f"  cd {folder}\n  pip install -e '.[test]'\n  pytest\n  streamkit run example/pipeline.yaml")

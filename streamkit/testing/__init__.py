@@ -1,0 +1,10 @@
+"""The checks that every type and metric must pass. They need no test framework, and fit any:
+
+@pytest.mark.parametrize("check", checks("max-error", {"buckets": 4}), ids=str)
+def test_conforms(check):
+    check()
+"""
+
+from streamkit.testing.choice import Check, checks, metric_checks
+
+__all__ = ["Check", "checks", "metric_checks"]
