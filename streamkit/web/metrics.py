@@ -57,18 +57,20 @@ class Metrics:
             if ratio is not None and line["summary"] in self._ratios:
                 self._ratios[line["summary"]].observe(ratio)
 
-    def lines(self) -> list[Line]:
-        """The present figures, one for each sample. All have the same fields, so that they fit a table."""
-        head = {"version": OUTPUT_VERSION, "kind": "metrics", "pipeline": self._name}
+    def line(self, *, flat: bool) -> Line:
+        """The present figures under their Prometheus names. Labels nest, or with `flat` follow the name after dots."""
         now = format_times([time.time_ns() // 10**6 * 10**6])[0]
-        return [
-            head
-            | {"time": now, "name": sample.name, "value": sample.value}
-            | {label: sample.labels.get(label) for label in ("summary", "reason", "le")}
-            for family in self.registry.collect()
-            for sample in family.samples
-            if sample.name.startswith("streamkit_") and not sample.name.endswith("_created")
-        ]
+        line: Line = {"version": OUTPUT_VERSION, "kind": "metrics", "pipeline": self._name, "time": now}
+        for sample in (sample for family in self.registry.collect() for sample in family.samples):
+            if sample.name.endswith("_created"):
+                continue
+            path = [sample.name, *(value for label, value in sample.labels.items() if label != "pipeline")]
+            place = line
+            *outer, name = [".".join(path)] if flat else path
+            for step in outer:
+                place = place.setdefault(step, {})
+            place[name] = int(sample.value) if float(sample.value).is_integer() else sample.value
+        return line
 
     def _counter(self, name: str, meaning: str) -> Counter:
         return Counter(name, meaning, ["pipeline"], "streamkit", registry=self.registry).labels(self._name)

@@ -10,12 +10,17 @@ from anyio.to_thread import run_sync
 
 from streamkit.api import Query
 from streamkit.batch import Line
+from streamkit.config.http import Http
 from streamkit.config.pipeline import Pipeline
 from streamkit.engine.output import Output
 from streamkit.web.metrics import Metrics
+from streamkit.web.recent import Recent, Room
 
 METRICS_EVERY = 10
 """Seconds between two writes to the `metrics` sink."""
+
+HUNG_AFTER = 30 * 60
+"""Seconds in one call into the engine. Far above any honest step, since a restart would only repeat a slow one."""
 
 Snapshot = Callable[[str, str | None], Awaitable[Query]]
 """`LiveEngine.snapshot`, called between the engine's steps."""
@@ -24,44 +29,81 @@ Snapshot = Callable[[str, str | None], Awaitable[Query]]
 class Watch:
     """One task, for as long as this process owns it."""
 
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, monitor: "Monitor", number: int) -> None:
         self.lag = 0
         self.open_windows = 0
         self.state_bytes = 0
         self.snapshot: Snapshot | None = None
         """`None` while the task has no engine."""
-        self._metrics = metrics
+        self._monitor, self._number = monitor, number
+        self._begun: list[float] = []
+
+    @property
+    def hung(self) -> bool:
+        return time.monotonic() - min(self._begun, default=float("inf")) > HUNG_AFTER
 
     @contextmanager
     def working(self, *, batch: bool = False) -> Iterator[None]:
         """Wraps each call into the engine, so that one that hangs fails the liveness probe. A `batch` is timed too."""
-        start = time.monotonic()
-        yield
+        self._begun.append(start := time.monotonic())
+        try:
+            yield
+        finally:
+            self._begun.remove(start)
         if batch:
-            self._metrics.batch_seconds.observe(time.monotonic() - start)
+            self._monitor.metrics.batch_seconds.observe(time.monotonic() - start)
 
     async def committed(self, outputs: Sequence[Output], seconds: float) -> None:
         """Follows each commit that is certain."""
-        self._metrics.commit_seconds.observe(seconds)
-        self._metrics.last_commit.set_to_current_time()
+        self._monitor.metrics.commit_seconds.observe(seconds)
+        self._monitor.metrics.last_commit.set_to_current_time()
+        with anyio.CancelScope(shield=True):
+            await run_sync(self.count, outputs)
+
+    def count(self, outputs: Sequence[Output]) -> None:
+        if self._monitor.http:
+            self._monitor.recent.add(self._number, [line for output in outputs for line in output.lines])
         for output in outputs:
-            await run_sync(self._metrics.count, output)
+            self._monitor.metrics.count(output)
 
 
 class Monitor:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, *, live: bool = True) -> None:
+        self.pipeline = pipeline
         self.ready: Callable[[], bool] = lambda: False
         """Whether the source is in reach, every task is restored, and the run is not stopping."""
-        self._metrics = Metrics(pipeline)
+        self.watches: list[Watch] = []
+        self.recent = Recent(len(pipeline.summaries), Room())
+        self.http = Http() if live and pipeline.http is None else pipeline.http
+        self.metrics = self.new_metrics()
+
+    def new_metrics(self) -> Metrics:
+        metrics = Metrics(self.pipeline)
+        metrics.ready.set_function(lambda: self.ready())
+        metrics.tasks.set_function(lambda: len(self.watches))
+        metrics.lag.set_function(lambda: sum(watch.lag for watch in self.watches))
+        metrics.open_windows.set_function(lambda: sum(watch.open_windows for watch in self.watches))
+        metrics.state_bytes.set_function(lambda: sum(watch.state_bytes for watch in self.watches))
+        return metrics
 
     @contextmanager
     def task(self, number: int) -> Iterator[Watch]:
-        yield Watch(self._metrics)
+        self.watches.append(watch := Watch(self, number))
+        try:
+            yield watch
+        finally:
+            self.watches.remove(watch)
+            self.recent.forget(number)
 
     def metrics_lines(self) -> list[Line]:
         """For the `metrics` sink."""
-        return self._metrics.lines()
+        return [self.metrics.line(flat=bool(self.pipeline.metrics and self.pipeline.metrics.is_flat))]
 
     async def serve(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         """Answers HTTP until it is cancelled. It has started once it listens, or knows that it will not."""
-        task_status.started()
+        if self.http:
+            from streamkit.web.server import serve
+
+            await serve(self, self.http, task_status)
+        else:
+            task_status.started()

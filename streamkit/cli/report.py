@@ -1,0 +1,39 @@
+"""`streamkit report`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def report(
+    files: Annotated[list[Path], typer.Argument(metavar="SUMMARIES.jsonl", show_default=False)],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write; - is standard output.")
+    ] = Path("report.html"),
+) -> None:
+    """Write one self-contained page of plots."""
+    from streamkit.api import StreamkitError, UsageError
+    from streamkit.cli.words import counted
+    from streamkit.registry import installed
+    from streamkit.topics.written import latest, read_lines
+    from streamkit.web.page import report_html
+
+    if output.exists() and any(file.exists() and output.samefile(file) for file in files):
+        raise UsageError(f"{output} is also read; name another file to write, such as report.html")
+    if output.is_dir():
+        raise UsageError(f"{output} is a folder; name a file to write, such as {output / 'report.html'}")
+    if not (lines := latest(read_lines(files))):
+        raise UsageError(f"found no summary in {', '.join(map(str, files))}; give the JSON Lines that a run wrote")
+    page = [text.encode() for text in report_html(lines, installed())]  # whole, before an earlier report is replaced
+    if str(output) == "-":
+        sys.stdout.buffer.writelines(page)
+        return
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with output.open("wb") as file:
+            file.writelines(page)
+    except OSError as error:
+        raise StreamkitError(f"cannot write {output}: {error.strerror}") from error
+    print(f"Wrote {counted(len(lines), 'result')} to {output}.", file=sys.stderr)

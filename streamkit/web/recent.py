@@ -1,0 +1,117 @@
+"""The latest version of what was written, in a bounded amount of memory."""
+
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from streamkit.batch import Line
+from streamkit.topics.sinks import to_json
+
+_OVERHEAD = 500  # roughly the bytes that Python spends on keeping a line
+
+
+class Room(NamedTuple):
+    """Bytes for each sort of line. The summaries of a pipeline share them evenly, so a busy one crowds out no other."""
+
+    open: int = 128 * 2**20
+    closed: int = 32 * 2**20
+    rows: int = 8 * 2**20
+
+
+class Series(NamedTuple):
+    """The lines that one card of the page shows."""
+
+    key: str | None
+    pipeline: str
+    summary: str
+    type: str
+    kind: str
+
+    @classmethod
+    def of(cls, line: Line) -> "Series":
+        return cls(line["key"], line["pipeline"], line["summary"], line["type"], line["kind"])
+
+
+class Kept(NamedTuple):
+    serial: int
+    """Rises with each line that is kept."""
+    task: int
+    series: Series
+    json: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.json) + _OVERHEAD
+
+
+class _Shelf:
+    """Lines by their ids. The one written longest ago makes way, but the newest stays even if it is too large."""
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self.lines: OrderedDict[str, Kept] = OrderedDict()
+        self._used = 0
+
+    def put(self, identity: str, kept: Kept) -> None:
+        self.remove(identity)
+        self.lines[identity] = kept
+        self._used += kept.size
+        while self._used > self.room and len(self.lines) > 1:
+            self._used -= self.lines.popitem(last=False)[1].size
+
+    def remove(self, identity: str) -> None:
+        if kept := self.lines.pop(identity, None):
+            self._used -= kept.size
+
+
+class Recent:
+    """Safe on any thread."""
+
+    def __init__(self, summaries: int, room: Room) -> None:
+        self.version = 0
+        """Rises with each change."""
+        self._shares = {sort: size // summaries for sort, size in room._asdict().items()}
+        self._shelves: dict[tuple[str, str], _Shelf] = {}
+        self._lock = threading.Lock()
+
+    def add(self, task: int, lines: Sequence[Line]) -> None:
+        sorted_out: defaultdict[tuple[str, str], dict[str, Line]] = defaultdict(dict)
+        for line in lines:
+            sort = "open" if not line["final"] else "rows" if line["kind"] == "row" else "closed"
+            sorted_out[sort, line["summary"]][line["id"]] = line
+        # Open lines first, since their final versions may have come with them.
+        for (sort, summary), by_id in sorted(sorted_out.items(), key=lambda item: item[0][0] != "open"):
+            newest = _newest(by_id, self._shares[sort])
+            with self._lock:
+                if sort != "open" and (opened := self._shelves.get(("open", summary))):
+                    for identity in opened.lines.keys() & by_id.keys():
+                        opened.remove(identity)
+                shelf = self._shelves.setdefault((sort, summary), _Shelf(self._shares[sort]))
+                for identity, json in newest:
+                    self.version += 1
+                    shelf.put(identity, Kept(self.version, task, Series.of(by_id[identity]), json))
+
+    def forget(self, task: int) -> None:
+        with self._lock:
+            self.version += 1
+            for shelf in self._shelves.values():
+                for identity in [identity for identity, kept in shelf.lines.items() if kept.task == task]:
+                    shelf.remove(identity)
+
+    def all(self) -> list[Kept]:
+        """In the order of writing."""
+        with self._lock:
+            lines = [kept for shelf in self._shelves.values() for kept in shelf.lines.values()]
+        return sorted(lines)
+
+
+def _newest(lines: dict[str, Line], room: int) -> list[tuple[str, bytes]]:
+    """Encodes only as many as could stay: a commit may hold a million rows."""
+    encoded = []
+    for identity in reversed(lines):
+        encoded.append((identity, to_json(lines[identity])))
+        room -= len(encoded[-1][1]) + _OVERHEAD
+        if room <= 0:
+            break
+    return encoded[::-1]

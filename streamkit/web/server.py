@@ -1,0 +1,103 @@
+"""Runs uvicorn as one task among the runtime's own."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import socket
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
+
+import anyio
+import uvicorn
+from anyio.abc import TaskStatus
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from streamkit.api import StreamkitError
+from streamkit.config.http import DEFAULT_LISTEN, Http
+from streamkit.web.access import Access
+from streamkit.web.routes import application
+
+if TYPE_CHECKING:
+    from streamkit.web.monitor import Monitor
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 128
+_LIFETIME = 120
+
+
+class _Connection(H11Protocol):
+    """Clients that stall must use up neither the stream's file descriptors nor the probes' turn."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.expiry = self.loop.call_later(_LIFETIME, transport.abort)
+        held = [c for c in self.connections if isinstance(c, _Connection)]
+        for oldest in sorted(held, key=lambda connection: connection.expiry.when())[:-MAX_CONNECTIONS]:
+            oldest.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.expiry.cancel()
+        super().connection_lost(exc)
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """Signals are the runtime's, and probes must go on while it commits for the last time."""
+        return nullcontext()
+
+    async def stop(self, listener: socket.socket) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await self.shutdown([listener])
+
+
+async def serve(monitor: "Monitor", http: Http, task_status: TaskStatus[None]) -> None:
+    if (listener := _listener(http)) is None:
+        task_status.started()
+        return
+    host, port = listener.getsockname()[:2]
+    access = Access(http.token, ipaddress.ip_address(host).is_loopback)
+    config = uvicorn.Config(
+        application(monitor, access),
+        http=_Connection,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level=logging.ERROR,  # or any client could fill the log
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=MAX_CONNECTIONS,
+        limit_connection_max_age=_LIFETIME // 2,
+        timeout_graceful_shutdown=1,
+    )
+    server = _Server(config)
+    url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+    if access.shut:
+        log.info("serving only /metrics and the probes at %s; set http.token to serve summaries there too", url)
+    else:
+        log.info("serving summaries and metrics at %s", url)
+    task_status.started()
+    with listener:
+        try:
+            await server.serve([listener])
+        finally:
+            if server.started:
+                with anyio.move_on_after(3, shield=True):
+                    await server.stop(listener)
+
+
+def _listener(http: Http) -> socket.socket | None:
+    host, port = http.address
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        if http.listen:
+            raise StreamkitError(
+                f"http.listen: cannot listen on {http.listen}: {cause}; name another address"
+            ) from error
+        log.warning("serving no HTTP: cannot listen on %s: %s; name another port in http.listen", DEFAULT_LISTEN, cause)
+        return None
