@@ -110,8 +110,8 @@ def _layout(figure: Balls, points: NDArray[np.float64], radii: NDArray[np.float6
         shape = "circle" if shape in ("circle", "diamond") else None
         place = {"x": flat[:, 0], "y": flat[:, 1], "axes": ["projected axis 1", "projected axis 2"], "shape": shape}
         note += (
-            f"Projected from {dimensions:,} dimensions onto the two that show most ({share:.0%}) of the spread of "
-            "these points. They may lie further apart, and overlap less, than they seem to."
+            f"Projected from {dimensions:,} dimensions onto two, which show {int(share * 100)}% of these points' "
+            "variance. The points may lie further apart, and overlap less, than they seem to."
         )
     return {**place, "reach": radii, "note": note}
 

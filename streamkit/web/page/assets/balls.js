@@ -23,8 +23,14 @@ function cap(longitude, latitude, metres, west) {
     const height = Math.max(-1, Math.min(1, sin * Math.cos(arc) + cos * north));
     const east = Math.atan2(Math.sin(bearing) * Math.sin(arc), cos * Math.cos(arc) - sin * north) / DEGREE;
     const x = ((longitude + east - west + 720) % 360) + west;
-    if (points.length && Math.abs(x - points.at(-1)[0]) > 180) points.push([null, null]);
-    points.push([x, Math.asin(height) / DEGREE]);
+    const y = Math.asin(height) / DEGREE;
+    const [lastX, lastY] = points.at(-1) ?? [x, y];
+    if (Math.abs(x - lastX) > 180) {
+      const [exit, entry] = x < lastX ? [west + 360, west] : [west, west + 360];
+      const crossing = lastY + (y - lastY) * ((exit - lastX) / (exit - lastX + x - entry) || 0);
+      points.push([exit, crossing], [null, null], [entry, crossing]);
+    }
+    points.push([x, y]);
   }
   return points;
 }
@@ -36,7 +42,7 @@ function ballsChart(figure) {
       ? cap(x[i], y[i], reach[i], figure.west)
       : SHAPES[figure.shape].map(([across, up]) => [x[i] + across * reach[i], y[i] + up * reach[i]]);
   const path = figure.shape ? x.flatMap((_, i) => (reach[i] > 0 ? [...outline(i), [null, null]] : [])) : [];
-  const largest = x.length > 200 ? 12 : 20;
+  const [least, largest] = x.length > 200 ? [4, 12] : [7, 22];
   const traces = [
     {
       x: path.map((place) => place[0]),
@@ -54,7 +60,7 @@ function ballsChart(figure) {
       name: "center, larger with more records",
       mode: "markers",
       marker: {
-        size: records.map((count) => 4 + (largest - 4) * Math.sqrt(count / (records[0] || 1))),
+        size: records.map((count) => least + (largest - least) * Math.sqrt(count / (records[0] || 1))),
         color: colour("accent"),
         opacity: 0.85,
         line: { color: colour("card"), width: 1 },
@@ -64,8 +70,7 @@ function ballsChart(figure) {
     },
   ];
   const [xaxis, yaxis] = figure.axes.map(axis);
-  if (figure.shape === "interval") yaxis.rangemode = "tozero";
-  else Object.assign(yaxis, { scaleanchor: "x", scaleratio: figure.shape === "cap" ? stretch(y) : 1 });
+  if (figure.shape !== "interval") Object.assign(yaxis, { scaleanchor: "x", scaleratio: figure.shape === "cap" ? stretch(y) : 1 });
   if (figure.shape === "cap") keepOnEarth(xaxis, yaxis, figure.west);
   return { traces, layout: { xaxis, yaxis, showlegend: true } };
 }

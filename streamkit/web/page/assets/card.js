@@ -48,7 +48,7 @@ class Card {
     const { views, labels, number } = this.#sheet;
     const joined = joinedPieces(views);
     this.#timeline.node.hidden = !joined;
-    if (joined) this.#timeline.draw({ ...joined, title: `Together: ${labels[number]}` }, `sheet ${this.#wantedSheet}`);
+    if (joined) this.#timeline.draw({ ...joined, title: `Overview: ${labels[number]}` }, `sheet ${this.#wantedSheet}`);
   }
 
   async #load(chosenView = () => this.#wantedView) {

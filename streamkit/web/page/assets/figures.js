@@ -9,6 +9,7 @@ function axis(title) {
     gridcolor: colour("grid"),
     zeroline: false,
     automargin: true,
+    ticklabelstandoff: 4,
     exponentformat: "e",
     minexponent: 7,
     separatethousands: true,
