@@ -3,7 +3,7 @@
 from streamkit.api.blocks import BlockSummarizer, copy_state
 from streamkit.api.compiled import kernel
 from streamkit.api.errors import StreamkitError, UnsupportedError, UsageError, suggest
-from streamkit.api.formats import Format
+from streamkit.api.formats import Format, Malformed, ReadRequest, Table
 from streamkit.api.hooks import API_VERSION, hookimpl
 from streamkit.api.metric import Metric
 from streamkit.api.plots import Ball, Balls, Bars, Dots, Figure, Piece, Pieces, Plot
@@ -34,6 +34,7 @@ __all__ = [
     "Figure",
     "Format",
     "Invalid",
+    "Malformed",
     "Metric",
     "Number",
     "Piece",
@@ -42,6 +43,7 @@ __all__ = [
     "PointSettings",
     "Query",
     "Read",
+    "ReadRequest",
     "Records",
     "Result",
     "Row",
@@ -51,6 +53,7 @@ __all__ = [
     "Summarizer",
     "Summary",
     "SummaryType",
+    "Table",
     "ThresholdAlgorithm",
     "UnsupportedError",
     "UsageError",

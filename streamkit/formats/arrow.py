@@ -1,0 +1,93 @@
+"""Small bridges between Arrow and NumPy."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamkit.batch import Indexes
+
+Array: TypeAlias = Any
+"""A `pyarrow.Array`."""
+Mask = NDArray[np.bool_]
+Int64s = NDArray[np.int64]
+
+
+def whole(cells: Any) -> Array:
+    """One array, from an array or its chunks."""
+    if not isinstance(cells, pa.ChunkedArray):
+        return cells
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+
+def to_numpy(cells: Array, null: Any = None) -> NDArray[Any]:
+    """The result may be a read-only view."""
+    filled = cells.fill_null(null) if cells.null_count else cells
+    return np.asarray(filled.to_numpy(zero_copy_only=False))
+
+
+def mask(truths: Array) -> Mask:
+    return to_numpy(truths, False)
+
+
+def present(cells: Array) -> Mask:
+    return mask(cells.is_valid()) if cells.null_count else np.ones(len(cells), bool)
+
+
+def matching(texts: Array, pattern: str) -> Mask:
+    """The texts that the pattern matches whole. It is RE2's, and so takes linear time."""
+    return mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def only(cells: Array, kept: Mask) -> Array:
+    """The cells, with nulls where they are not kept."""
+    return cells if kept.all() else pc.if_else(kept, cells, pa.scalar(None, cells.type))
+
+
+def replaced(cells: Array, rows: Indexes, values: Any) -> Array:
+    """The cells, with other values in some ascending rows."""
+    chosen = np.zeros(len(cells), bool)
+    chosen[rows] = True
+    return pc.replace_with_mask(cells, pa.array(chosen), pa.array(values, cells.type))
+
+
+def offsets_of(texts: Array) -> NDArray[np.int32]:
+    return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+
+
+def content(texts: Array) -> Any:
+    """The Arrow buffer of all texts, one after the other."""
+    if not len(texts) or texts.buffers()[2] is None:
+        return pa.py_buffer(b"")
+    offsets = offsets_of(texts)
+    return texts.buffers()[2].slice(offsets[0], offsets[-1] - offsets[0])
+
+
+def holds(texts: Array, character: str) -> bool:
+    """Whether an ASCII character may occur in any of the texts."""
+    return bool((np.frombuffer(content(texts), np.uint8) == ord(character)).any())
+
+
+def cut_at(data: Any, offsets: NDArray[Any]) -> Array:
+    """The pieces of `data` between the offsets, as a binary array over the same memory."""
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def cast_all(cells: Array, kind: Any) -> Array | None:
+    """`None` unless every cell converts. A cell that fails is slow, so a few are tried first."""
+    try:
+        cells.slice(0, 32).cast(kind)
+        return cells.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def undecodable(texts: Array) -> Indexes:
+    """The rows of a binary array that are not UTF-8."""
+    if np.frombuffer(content(texts), np.uint8).max(initial=0) < 128 or cast_all(texts, pa.string()) is not None:
+        return np.empty(0, np.intp)
+    rows = np.flatnonzero(mask(pc.match_substring_regex(texts, r"[\x80-\xff]")))
+    return rows[[text.decode(errors="replace").encode() != text for text in texts.take(rows).to_pylist()]]

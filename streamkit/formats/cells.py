@@ -1,0 +1,82 @@
+"""Columns of any Arrow type, read as text."""
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamkit.batch import Indexes
+from streamkit.formats.arrow import Array, Mask, mask, only, present, replaced, undecodable
+
+Causes = dict[str, Indexes]
+"""Rows by what is wrong with their cell, in words that follow `the field 'x'`."""
+
+JSON = pa.json_()
+"""The type of a column that holds each cell's JSON text, since its cells differ in kind."""
+
+
+def is_text(cells: Array) -> bool:
+    return bool(cells.type == pa.string())
+
+
+def plain(cells: Array) -> Array:
+    """The same cells in the simplest of the types that Arrow has for them."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return plain(cells.dictionary_decode())
+    if isinstance(kind, pa.UuidType):
+        return pa.array([value and str(value) for value in cells.to_pylist()], pa.string())
+    if isinstance(kind, pa.JsonType):
+        return as_json(cells.storage.cast(pa.string()))
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain(cells.storage)
+    if kind in (pa.large_string(), pa.string_view(), pa.null()) or pa.types.is_decimal(kind):
+        return cells.cast(pa.string())  # Arrow does not round decimals to floats correctly, but it does texts
+    if kind in (pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
+        return cells.cast(pa.binary())
+    return cells.cast(pa.float32()) if kind == pa.float16() else cells
+
+
+def as_json(texts: Array) -> Array:
+    return pa.ExtensionArray.from_storage(JSON, texts)
+
+
+def unquoted(cells: Array) -> tuple[Array, Mask]:
+    """JSON cells as text, where a string is its content and `null` is null; and which were strings."""
+    texts = pc.ascii_trim_whitespace(cells.storage)
+    texts = only(texts, mask(pc.not_equal(texts, "null")))
+    quoted = mask(pc.starts_with(texts, '"'))
+    if not quoted.any():
+        return texts, quoted
+    escaped = np.flatnonzero(quoted & mask(pc.match_substring(texts, "\\")))
+    contents = pc.if_else(quoted, pc.ascii_trim(texts, '"'), texts)
+    if len(escaped):
+        contents = replaced(contents, escaped, list(map(msgspec.json.decode, texts.take(escaped).to_pylist())))
+    return contents, quoted
+
+
+def as_text(cells: Array) -> tuple[Array, Causes]:
+    """Null where a cell is missing or has no text."""
+    if is_text(cells):
+        return cells, {}
+    nested = "holds a list or an object, where one value belongs; name a field inside it, with dots"
+    if cells.type == JSON:
+        texts, quoted = unquoted(cells)
+        bad = ~quoted & mask(pc.or_(pc.starts_with(texts, "["), pc.starts_with(texts, "{")))
+        return only(texts, ~bad), {nested: np.flatnonzero(bad)}
+    if pa.types.is_nested(cells.type):
+        return pa.nulls(len(cells), pa.string()), {nested: np.flatnonzero(present(cells))}
+    if cells.type == pa.binary():
+        rows = undecodable(cells)
+        texts = replaced(cells, rows, [None] * len(rows)) if len(rows) else cells
+        return texts.cast(pa.string()), {"is not text in UTF-8": rows}
+    return cells.cast(pa.string()), {}
+
+
+def trimmed(texts: Array) -> Array:
+    """Without padding, and null where nothing is left."""
+    return not_empty(pc.utf8_trim_whitespace(texts))
+
+
+def not_empty(texts: Array) -> Array:
+    return only(texts, mask(pc.binary_length(texts).cast(pa.bool_())))

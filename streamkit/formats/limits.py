@@ -1,0 +1,13 @@
+"""The stated limits of a record, and the causes with which it is refused."""
+
+MAX_RECORD = 16 * 2**20
+MAX_DEPTH = 64
+SHOWN_BYTES = 64 * 1024
+"""How much of a record `rejected` shows."""
+
+TOO_LONG = "the record is longer than the limit of 16 MiB"
+TOO_DEEP = f"the record is nested deeper than the limit of {MAX_DEPTH} levels"
+
+
+def not_text(encoding: str) -> str:
+    return f"the text is not valid {encoding}; set encoding to the one it was saved in, such as cp1252 or utf-16"

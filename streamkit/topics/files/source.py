@@ -1,0 +1,176 @@
+"""Reads finished files to their end."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from streamkit.api import Format, StreamkitError, UsageError
+from streamkit.api.times import EARLIEST
+from streamkit.batch import Batch
+from streamkit.config.pipeline import Pipeline
+from streamkit.formats.choice import by_content, by_name, refuse_foreign
+from streamkit.formats.convert import Converter, request_for
+from streamkit.formats.decoded import Decoded, joined, to_batch
+from streamkit.topics.files.interleave import Reader, interleaved
+from streamkit.topics.files.listing import STDIN, expand, list_files
+from streamkit.topics.files.opening import unpacked
+from streamkit.topics.files.sorting import by_time
+
+BLOCK = 4 * 2**20
+"""The bytes that are read at a time, of all open files together."""
+_GLANCE = 2**15
+_BATCH_ROWS = 2**17
+_BATCH_BYTES = 16 * 2**20
+_BATCH_REJECTS = 10_000
+
+
+class FileSource:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        for entry in pipeline.source.file:
+            if not expand(pipeline, entry):
+                path = pipeline.source.folder / entry
+                cause = "the folder holds no files of records" if path.is_dir() else "there is no such file"
+                raise UsageError(f"{path}: {cause}; check the source's path")
+        self.paths = list_files(pipeline)
+        """A record's partition is an index into these."""
+        self._sizes = [path.stat().st_size if path != STDIN and path.is_file() else None for path in self.paths]
+        self._done = [0] * len(self.paths)
+        self._sorted: tuple[int, int] | None = None
+        self._copies: dict[int, BinaryIO] = {}
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def progress(self) -> tuple[int, int | None]:
+        """In bytes of the files. When they are sorted, reading them is the first half of the work."""
+        done = sum(self._done)
+        total = None if None in self._sizes else sum(filter(None, self._sizes))
+        if self._sorted:
+            given, read = self._sorted
+            done = (done + done * given // max(1, read)) // 2
+        return done, total
+
+    def batches(self, sort: bool) -> Generator[Batch, None, None]:
+        """All records, from the start: as they come, with several files merged by time, or else sorted by time."""
+        self._done, self._sorted = [0] * len(self.paths), None
+        if not self._pipeline.time or (len(self.paths) == 1 and not sort):
+            parts = self._in_turn()
+        elif sort:
+            parts = self._sorting()
+        else:
+            size = max(BLOCK // 16, BLOCK // len(self.paths))
+            starts = [self._first_time(number) for number in range(len(self.paths))]
+            parts = interleaved(starts, lambda number: self._read(number, size))
+        for part in _gathered(parts):
+            yield to_batch(part, self._pipeline, self._place)
+
+    def _place(self, number: int, line: int) -> dict[str, Any]:
+        return {"file": str(self.paths[number]), "line": line}
+
+    def _name(self, number: int) -> str:
+        return "standard input" if self.paths[number] == STDIN else str(self.paths[number])
+
+    def _in_turn(self) -> Iterator[Decoded]:
+        for number in range(len(self.paths)):
+            yield from self._read(number, BLOCK)
+
+    def _sorting(self) -> Iterator[Decoded]:
+        given = read = 0
+
+        def counted() -> Iterator[Decoded]:
+            nonlocal read
+            for part in self._in_turn():
+                read += len(part.rows)
+                yield part
+
+        self._sorted = (0, 0)
+        for part in by_time(counted()):
+            given += len(part.rows)
+            self._sorted = (given, read)
+            yield part
+
+    def _first_time(self, number: int) -> int:
+        with closing(self._read(number, _GLANCE)) as parts:
+            first = next((part.rows["time"][0].as_py() for part in parts if len(part.rows)), EARLIEST)
+        self._done[number] = 0
+        return int(first)
+
+    def _read(self, number: int, size: int) -> Reader:
+        name = self._name(number)
+        converter = Converter(self._pipeline, name, live=False)
+        try:
+            with self._opened(number) as file:
+                content, start = unpacked(file, name)
+                reader = self._format(name, start)
+                for table in _blamed(reader, reader.read(content, request_for(self._pipeline, name, size)), name):
+                    if file.seekable():
+                        self._done[number] = max(self._done[number], file.tell())
+                    yield converter.of_file(table, number, self._place)
+        except OSError as error:
+            raise StreamkitError(f"{name}: cannot read the file: {error.strerror or error}") from None
+        self._done[number] = self._sizes[number] or 0
+
+    def _format(self, name: str, start: bytes) -> Format:
+        known = by_name(self._pipeline, name)
+        if known is None or known.name in ("csv", "tsv", "json", "jsonl"):
+            refuse_foreign(name, start)
+        encoding = self._pipeline.source.encoding
+        text = start if encoding == "utf-8" else start.decode(encoding, "replace").encode()
+        return known or self._pipeline.registry.formats.find(by_content(text))
+
+    @contextmanager
+    def _opened(self, number: int) -> Iterator[BinaryIO]:
+        """A pipe can be read only once. If its records may have to be sorted, it is first copied to disk."""
+        with ExitStack() as stack:
+            if number not in self._copies:
+                file = _open(self.paths[number], stack)
+                if self._sizes[number] is not None or not self._pipeline.time:
+                    yield file
+                    return
+                copy = self._copies[number] = self._cleanup.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(file, copy, 2**20)
+                self._sizes[number] = copy.tell()
+            self._copies[number].seek(0)
+            yield self._copies[number]
+
+
+def _open(path: Path, stack: ExitStack) -> BinaryIO:
+    if path != STDIN:
+        return stack.enter_context(path.open("rb"))
+    if sys.stdin is None:
+        raise UsageError("standard input is closed; name a file")
+    # A reader of its own: Python aborts at exit if a thread is still waiting inside `sys.stdin`.
+    return stack.enter_context(open(sys.stdin.fileno(), "rb", closefd=False))
+
+
+def _blamed(reader: Format, tables: Iterable[Any], name: str) -> Iterator[Any]:
+    try:
+        yield from tables
+    except (StreamkitError, OSError):
+        raise
+    except Exception as error:
+        raise StreamkitError(f"{name}: the format {reader.name} failed: {type(error).__name__}: {error}") from error
+
+
+def _gathered(parts: Iterator[Decoded]) -> Iterator[Decoded]:
+    """Joins small parts, since the engine has a cost for each key of each batch."""
+    held: list[Decoded] = []
+    rows = size = rejects = 0
+    for part in parts:
+        if len(part.rows) or part.rejected:
+            held.append(part)
+            rows, size, rejects = rows + len(part.rows), size + part.rows.nbytes, rejects + len(part.rejected)
+        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES or rejects >= _BATCH_REJECTS:
+            yield joined(held)
+            held, rows, size, rejects = [], 0, 0, 0
+    if held:
+        yield joined(held)
