@@ -1,16 +1,51 @@
 """The `source` and `time` sections: where records are, and how they are spelt."""
 
+import codecs
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
 from streamkit.api import FieldName
 from streamkit.config.kafka import KafkaSource
 from streamkit.config.section import PathText, Section, listed
+from streamkit.config.time_format import pattern_of, zone_of
 
 KAFKA_KEY = "kafka.key"
 KAFKA_TIMESTAMP = "kafka.timestamp"
+
+_DELIMITERS = {"\\t": "\t", "tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+
+
+def _delimiter(given: str) -> str:
+    character = _DELIMITERS.get(given.lower(), given)
+    if len(character) != 1 or not character.isascii() or character.isalnum() or character in '"\r\n\0':
+        raise ValueError("a delimiter is one ASCII character other than a letter, digit or quote, or the word tab")
+    return character
+
+
+def _encoding(given: str) -> str:
+    try:
+        "\n".encode(given)  # fails for codecs that are not for text
+        name = codecs.lookup(given).name
+    except (LookupError, ValueError):
+        raise ValueError(f"unknown encoding {given!r}; common ones are utf-8, cp1252, latin-1 and utf-16") from None
+    return "utf-8" if name == "utf-8-sig" else name
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise ValueError(f"{next(name for name in names if names.count(name) > 1)!r} is listed twice")
+    return names
+
+
+def _accepted_by(parse: Callable[[str], object]) -> AfterValidator:
+    def check(given: str) -> str:
+        parse(given)
+        return given
+
+    return AfterValidator(check)
 
 
 class Source(Section):
@@ -19,10 +54,16 @@ class Source(Section):
     ] = Field([], description="A path, folder, glob or list of them. `-` is standard input.")
     kafka: KafkaSource | None = None
     format: str | None = Field(None, description="csv, jsonl, json, parquet or a plugin's, if the name does not tell.")
-    delimiter: str | None = Field(None, description="The character between cells.")
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
+        None, description="The character between cells."
+    )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
-    encoding: str = Field("utf-8", description="The text encoding, such as cp1252 or utf-16.")
-    columns: list[FieldName] | None = Field(None, description="The names of the fields of a file without a header.")
+    encoding: Annotated[str, AfterValidator(_encoding)] = Field(
+        "utf-8", description="The text encoding, such as cp1252 or utf-16."
+    )
+    columns: Annotated[list[FieldName], Field(min_length=1), AfterValidator(_distinct)] | None = Field(
+        None, description="The names of the fields of a file without a header."
+    )
     missing_values: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=list[str | float])] = Field(
         [], description="More markers of a missing value, such as -999."
     )
@@ -37,6 +78,12 @@ class Source(Section):
     def _one_place(self, info: ValidationInfo) -> Self:
         if bool(self.file) == bool(self.kafka):
             raise ValueError("give either file or kafka")
+        if self.kafka and (self.delimiter or self.columns or self.format not in (None, "json", "jsonl")):
+            raise ValueError(
+                "format, delimiter and columns are for files; messages are JSON, or Avro with schema_registry"
+            )
+        if self.kafka and self.kafka.schema_registry and self.encoding != "utf-8":
+            raise ValueError("messages of a schema registry are always in utf-8; remove encoding")
         self._folder = Path(info.context or "")
         return self
 
@@ -47,11 +94,21 @@ class Time(Section):
         Field(min_length=1, max_length=2),
         BeforeValidator(listed, json_schema_input_type=str | list[str]),
     ] = Field(description="A field, kafka.timestamp, or a date field and a time field.")
-    format: str | None = Field(None, description="A strptime format, such as %d/%m/%Y %H:%M.")
+    format: Annotated[str, _accepted_by(pattern_of)] | None = Field(
+        None, description="A strptime format, such as %d/%m/%Y %H:%M."
+    )
     unit: Literal["s", "ms", "us", "µs", "ns"] | None = Field(None, description="Of epoch numbers; by default by size.")
-    timezone: str | None = Field(None, description="Of times that name none, such as Europe/Berlin; by default UTC.")
+    timezone: Annotated[str, _accepted_by(zone_of)] | None = Field(
+        None, description="Of times that name none, such as Europe/Berlin; by default UTC."
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _short_form(cls, given: Any) -> Any:
         return given if isinstance(given, dict) else {"field": given}
+
+    @model_validator(mode="after")
+    def _one_reading(self) -> Self:
+        if self.format and self.unit:
+            raise ValueError("format is for dates and unit for epoch numbers; give one of them")
+        return self
