@@ -1,16 +1,16 @@
 """Decodes a followed file, piece by piece. Where the pieces end makes no difference, nor does a restart."""
 
 import codecs
+from copy import deepcopy
 from typing import Any
 
 from streamkit.api import UsageError
-from streamkit.batch import Batch
 from streamkit.config.pipeline import Pipeline
 from streamkit.formats.choice import by_content, by_name, refuse_foreign
 from streamkit.formats.convert import Converter, request_for
 from streamkit.formats.csv.parser import CsvParser
 from streamkit.formats.cutter import Cut, Cutter, Parser
-from streamkit.formats.decoded import to_batch
+from streamkit.formats.decoded import Decoded
 from streamkit.formats.json.files import DOCUMENT, JsonParser
 
 _KINDS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "json": "jsonl"}
@@ -36,11 +36,11 @@ class LineDecoder:
         return self._converter.state() | {
             "format": self._kind,
             "codec": self._codec_state,
-            "parser": self._parser.state() if self._parser else {},
+            "parser": deepcopy(self._parser.state()) if self._parser else {},
             "skipping": bool(self._cutter and self._cutter.skipping),
         }
 
-    def decode(self, data: bytes, number: int, first_line: int, final: bool) -> tuple[Batch, int, int]:
+    def decode(self, data: bytes, number: int, first_line: int, final: bool) -> tuple[Decoded, int, int]:
         """The whole records in `data`, and the bytes and lines that were consumed. The rest must come again."""
 
         def place(_: int, line: int) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class LineDecoder:
         cut = self._cut if self._request.encoding == "utf-8" else self._transcode_and_cut
         table, size, lines = cut(bytes(data), first_line, final)
         decoded = self._converter.of_file(table, number, place) if table else self._converter.nothing(place)
-        return to_batch(decoded, self._pipeline, place), size, lines
+        return decoded, size, lines
 
     def _refuse(self, what: str) -> str:
         raise UsageError(f"{self._name}: {what} cannot be followed, only CSV, TSV and JSON Lines; run it as finished")
