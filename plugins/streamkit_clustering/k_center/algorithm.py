@@ -209,7 +209,7 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
         return min(Balls(*self.shared["roomy"]), self._balls(copy), key=lambda balls: balls.radii.max())
 
     def _block(self, columns: Columns, balls: Balls) -> Block:
-        from streamkit_clustering.k_center.feeding import make_groups
+        from streamkit_clustering.k_center.groups import make_groups
 
         pool, links = self.shared["pool"], balls.links.copy()
         if pool:

@@ -8,15 +8,18 @@ from numpy.typing import NDArray
 
 from streamkit.api import Columns, Metric, Records
 
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
 CENTER, COUNT, CHEAPEST = 0, 1, 2
 
 
 class Balls(NamedTuple):
     """Each stands for some records, all within its radius of its center. A single record is a ball too."""
 
-    links: NDArray[np.int64]
+    links: Integers
     """For each ball: the index of its center, its number of records, and the index of its cheapest record."""
-    radii: NDArray[np.float64]
+    radii: Floats
 
     @classmethod
     def of_records(cls, start: int, stop: int) -> Self:

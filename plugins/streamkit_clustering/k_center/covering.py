@@ -1,13 +1,11 @@
 """Compiled searches for centers among balls that are all at hand. Centers are given as numbers of balls."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamkit.api import kernel
+from streamkit_clustering.k_center.balls import Floats, Integers
 from streamkit_clustering.k_center.measure import Oracle, measure
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
 Cover = tuple[Integers, Integers, Floats]
 """The centers; and for each ball, which of them is its nearest, and how far away."""
 
@@ -15,7 +13,7 @@ _TRIALS = 6
 _WORTHWHILE = 0.995
 
 
-@kernel
+@kernel(_nrt=False)
 def _claim(oracle: Oracle, points: Integers, cover: Cover, count: int, claimant: int, between: Floats) -> None:
     """Gives one of the first `count` centers the balls that are nearer to it than to their own."""
     centers, owners, gaps = cover

@@ -47,4 +47,4 @@ def _choose(oracle: Any, i: Any, j: Any) -> Any:
     return lambda oracle, i, j: distance(oracle[0], oracle[1], i, oracle[1], j)
 
 
-overload(measure, strict=False)(_choose)
+overload(measure, jit_options={"_nrt": False, "forceinline": True}, strict=False)(_choose)

@@ -1,0 +1,90 @@
+"""Cuts a block into small groups of nearby balls, each with a *head* near its middle."""
+
+import numpy as np
+
+from streamkit.api import kernel
+from streamkit_clustering.k_center.balls import CENTER, CHEAPEST, COUNT, Floats, Integers
+from streamkit_clustering.k_center.measure import Oracle, measure
+
+GROUP = 96
+"""The most balls in a group."""
+_DEEPEST = 16
+
+Groups = tuple[Integers, Floats, Floats, Integers, Integers]
+"""A block's balls, group after group, and in each group those that reach farthest from its head first.
+
+- Their links, and their radii.
+- Their gaps: the distance from each center to the head.
+- Their rests: the links of what each ball and those after it in its group make together, with the head as center.
+- The index at which each group starts, and the end.
+"""
+
+
+@kernel(_nrt=False, forceinline=True)
+def join(into: Integers, ball: int, links: Integers, other: int, costs: Floats) -> None:
+    into[ball, COUNT] += links[other, COUNT]
+    if costs[links[other, CHEAPEST]] < costs[into[ball, CHEAPEST]]:
+        into[ball, CHEAPEST] = links[other, CHEAPEST]
+
+
+@kernel(_nrt=False)
+def _farthest(oracle: Oracle, origin: int, points: Integers, found: Floats, low: int, high: int) -> int:
+    """Fills a range of `found` with the distances from `origin`, and gives the farthest point."""
+    farthest = low
+    for i in range(low, high):
+        found[i] = measure(oracle, origin, points[i])
+        if found[i] > found[farthest]:
+            farthest = i
+    return int(points[farthest])
+
+
+@kernel
+def make_groups(oracle: Oracle, links: Integers, radii: Floats, costs: Floats) -> Groups:
+    """Halves the balls across their longest direction until the parts are small."""
+    count = len(radii)
+    order, points, starts = np.empty(count, np.int64), np.empty(count, np.int64), np.zeros(count + 1, np.int64)
+    for i in range(count):
+        order[i], points[i] = i, links[i, CENTER]
+    near, far, gaps, new_radii = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
+    new_links, rests = np.empty((count, 3), np.int64), np.empty((count, 3), np.int64)
+    groups, parts = 0, [(0, count, 0, points[0])]
+    while parts:
+        low, high, depth, end = parts.pop()
+        _farthest(oracle, _farthest(oracle, end, points, near, low, high), points, far, low, high)
+        if high - low > GROUP:
+            mean, cut = 0.0, low
+            for i in range(low, high):
+                mean += (near[i] - far[i]) / (high - low)
+            for i in range(low, high):
+                if near[i] - far[i] < mean:
+                    order[i], order[cut] = order[cut], order[i]
+                    points[i], points[cut] = points[cut], points[i]
+                    near[i], near[cut], far[i], far[cut] = near[cut], near[i], far[cut], far[i]
+                    cut += 1
+            if cut in (low, high) or depth >= _DEEPEST:
+                cut = (low + high) // 2
+            for start, stop in ((cut, high), (low, cut)):
+                outmost = start
+                for i in range(start, stop):
+                    outmost = i if near[i] + far[i] > near[outmost] + far[outmost] else outmost
+                parts.append((start, stop, depth + 1, points[outmost]))
+            continue
+        head = low
+        for i in range(low, high):
+            head = i if max(near[i], far[i]) < max(near[head], far[head]) else head
+        _farthest(oracle, points[head], points, near, low, high)
+        for i in range(low, high):
+            ball, at = order[i], i
+            while at > low and gaps[at - 1] + radii[order[at - 1]] < near[i] + radii[ball]:
+                order[at], gaps[at] = order[at - 1], gaps[at - 1]
+                at -= 1
+            order[at], gaps[at] = ball, near[i]
+        for i in range(high - 1, low - 1, -1):
+            for field in range(3):
+                new_links[i, field] = rests[i, field] = links[order[i], field]
+            new_radii[i], rests[i, CENTER] = radii[order[i]], points[head]
+            if i + 1 < high:
+                join(rests, i, rests, i + 1, costs)
+        groups += 1
+        starts[groups] = high
+    return new_links, new_radii, gaps, rests, starts[: groups + 1]
