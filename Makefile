@@ -13,7 +13,7 @@ demo: $(READY)
 	@$(STREAMKIT) verify configs/plant.yaml
 	@$(STREAMKIT) report configs/out/plant.jsonl -o configs/out/plant.html
 
-test: lint kafka-jars
+test: lint kafka-jars test-tools
 	$(PYTHON) -m pytest -n 2 --dist loadgroup
 
 lint: $(READY)
@@ -37,4 +37,4 @@ $(PEERS): benchmarks/peers.txt
 	.cache/peers/bin/python -m pip install -q -r benchmarks/peers.txt
 	touch $@
 
--include deploy/kafka/kafka.mk
+-include deploy/kafka/kafka.mk deploy/tools.mk

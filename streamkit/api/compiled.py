@@ -1,6 +1,8 @@
 """The one way in which hot loops are compiled."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -17,5 +19,13 @@ def kernel(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]
     """
     import numba
 
-    compile_ = numba.njit(**{"cache": True, "nogil": True, "error_model": "numpy", **options})
-    return cast("F", compile_(function) if function else compile_)
+    def compile_(function: F) -> F:
+        writable = os.access(Path(function.__code__.co_filename).parent, os.W_OK)
+        compiled = numba.njit(**{"cache": writable, "nogil": True, "error_model": "numpy", **options})(function)
+        if not writable and options.get("cache", True):
+            from streamkit.api.shipped import ShippedCache
+
+            compiled._cache = ShippedCache(function)
+        return cast("F", compiled)
+
+    return compile_(function) if function else compile_

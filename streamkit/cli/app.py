@@ -1,7 +1,6 @@
 """Registers the commands, and turns every failure that a user can cause into one message."""
 
 import gc
-import logging
 import os
 import signal
 import sys
@@ -41,8 +40,9 @@ def _version(asked: bool) -> None:
 def _options(
     _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
 ) -> None:
-    logging.basicConfig(format="%(levelname)s: %(message)s")
-    logging.getLogger("streamkit").setLevel(logging.INFO)
+    from streamkit.web import logs
+
+    logs.set_up()
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so that drafts are cleared away
 
 

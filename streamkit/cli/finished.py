@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import BinaryIO
 
 import anyio
@@ -10,7 +11,7 @@ from streamkit.cli.progress import ProgressBar
 from streamkit.cli.words import counted
 from streamkit.config.pipeline import Pipeline
 from streamkit.config.sections import Sink
-from streamkit.runtime.finished import Sinks, summarize_files
+from streamkit.runtime.finished import Receiver, Sinks, summarize_files
 from streamkit.runtime.tally import Tally
 from streamkit.topics.files import FileSource
 
@@ -20,13 +21,22 @@ def run_finished(pipeline: Pipeline, output: BinaryIO | None = None) -> None:
 
     async def run() -> Tally:
         with FileSource(pipeline) as source, Sinks(pipeline, output or sys.stdout.buffer, sys.stderr.buffer) as sinks:
-            with ProgressBar() as bar:
-                tally = await summarize_files(pipeline, source, sinks, bar.show)
-            await sinks.publish()
+            async with _watched(pipeline, sinks) as receiver:
+                with ProgressBar() as bar:
+                    tally = await summarize_files(pipeline, source, receiver, bar.show)
+                await sinks.publish()
         return tally
 
     for remark in _remarks(pipeline, anyio.run(run)):
         print(remark, file=sys.stderr)
+
+
+def _watched(pipeline: Pipeline, sinks: Sinks) -> AbstractAsyncContextManager[Receiver]:
+    if not (pipeline.metrics or pipeline.http):
+        return nullcontext(sinks)
+    from streamkit.runtime.watched import watched
+
+    return watched(pipeline, sinks, sys.stdout.buffer)
 
 
 def _remarks(pipeline: Pipeline, tally: Tally) -> Iterator[str]:

@@ -29,7 +29,9 @@ def run(
         import anyio
 
         from streamkit.runtime.service import serve
+        from streamkit.web import logs
 
+        logs.set_up(pipeline)
         anyio.run(partial(serve, pipeline, drain=drain, skip_gap=skip_gap))
     else:
         from streamkit.cli.finished import run_finished

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -13,7 +13,9 @@ from streamkit.config.problems import Place, SettingError, checked_settings, fir
 from streamkit.config.sections import NAME, Document, Sink, SummarySection
 from streamkit.config.source import KAFKA_KEY, KAFKA_TIMESTAMP, Time
 from streamkit.config.yaml_file import YamlFile
-from streamkit.registry import Registry, installed
+from streamkit.registry import Offers, Registry, installed
+
+T = TypeVar("T")
 
 _WEEK = 7 * 86_400 * SECOND
 
@@ -34,6 +36,8 @@ def build(given: Any, path: Path, *, live: bool = False, registry: Registry | No
         document = Document.model_validate(given, context=path.parent)
     except ValidationError as error:
         raise first_problem(error, Document, given) from None
+    if document.source.format:
+        _found(registry.formats, document.source.format, ("source", "format"))
     name, time, window = _name(document, path), _time(document), document.window
     summaries = {label: _summary(registry, label, section) for label, section in document.summaries.items()}
     for spec in summaries.values():
@@ -65,6 +69,13 @@ def build(given: Any, path: Path, *, live: bool = False, registry: Registry | No
     return pipeline
 
 
+def _found(offers: Offers[T], name: str, place: Place) -> T:
+    try:
+        return offers.find(name)
+    except UsageError as error:
+        raise SettingError(place, str(error)) from None
+
+
 def _name(document: Document, path: Path) -> str:
     on_kafka = any(
         part and part.kafka for part in (document.source, document.sink, document.rejected, document.metrics)
@@ -93,10 +104,7 @@ def _time(document: Document) -> Time | None:
 
 def _summary(registry: Registry, name: str, section: SummarySection) -> SummarySpec:
     place: Place = ("summaries", name)
-    try:
-        kind = registry.types.find(section.type)
-    except UsageError as error:
-        raise SettingError((*place, "type"), str(error)) from None
+    kind = _found(registry.types, section.type, (*place, "type"))
     given = section.model_extra or {}
     known = {*kind.declared.settings_model.model_fields, *SummarySection.model_fields}
     if unknown := [key for key in given if key not in known]:
