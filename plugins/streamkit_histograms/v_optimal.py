@@ -1,0 +1,200 @@
+"""`v-optimal`: the histogram with the least sum of squared errors (SSE), within 1 + epsilon.
+
+The stream is kept as atoms: runs whose SSE is at most a threshold, a small share of a lower bound on the best SSE.
+Buckets that end where atoms end are then nearly as good as any, and their SSE is known exactly.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from streamkit.api import (
+    BlockSummarizer,
+    Cell,
+    Certificate,
+    Count,
+    Epsilon,
+    Invalid,
+    Plot,
+    Records,
+    Result,
+    State,
+    Summary,
+    ValueSettings,
+)
+from streamkit_histograms.buckets import add_times, bucket_columns, bucket_times, chained, deviations
+from streamkit_histograms.plots import plot_v_optimal
+
+_LARGEST = 1e140
+_LEAST_THRESHOLD = 1e-295
+"""Squares below it are lost to underflow, and must not keep atoms apart."""
+_FOR_ATOMS, _FOR_SEARCH = 0.9, 0.02
+"""Shares of `epsilon`. The rest covers rounding."""
+
+Times = NDArray[np.int64] | None
+"""The first and the last time of each atom."""
+
+
+class VOptimalSettings(ValueSettings):
+    buckets: Annotated[Count, Field(le=10_000)] = Field(description="The most buckets in a summary.")
+    epsilon: Epsilon = 0.1
+
+
+class VOptimal(BlockSummarizer[VOptimalSettings]):
+    """A histogram of bucket means with nearly the least sum of squared errors."""
+
+    name = "v-optimal"
+    settings_model = VOptimalSettings
+    ordered = True
+    error_is = "sum"
+
+    _atoms: list[NDArray[np.float64]]
+    _times: list[NDArray[np.int64]]
+    """Both in pieces, so that a block need not copy them. They appear with the first block."""
+    _bound = 0.0
+    _room = 0
+    """With more atoms than this, the bound is raised."""
+
+    @classmethod
+    def validate(cls, settings: VOptimalSettings, records: Records) -> Invalid:
+        return {"the value lies beyond 1e140, too far to be squared": np.abs(records.data) > _LARGEST}
+
+    def take(self, block: Records) -> None:
+        if not self.taken:
+            self._atoms, self._times = [], []
+        last = self._atoms[-1][-1:] if self._atoms else None
+        atoms, times = _atomized(block, self._threshold(), last)
+        if last is not None:
+            self._atoms[-1] = self._atoms[-1][:-1]
+            if times is not None:
+                times[0, 0], times[0, 1] = self._times[-1][-1, 0], max(times[0, 1], self._times[-1][-1, 1])
+                self._times[-1] = self._times[-1][:-1]
+        self._append(atoms, times)
+
+    def absorb(self, later: Self) -> None:
+        if not self.taken:
+            self._atoms, self._times = [], []
+        self._bound += later._bound  # a histogram of the whole is one of each part
+        self._append(*later._whole())
+
+    def solve(self, records: Records) -> Summary:
+        return _summary(self.settings, *_atomized(records, _LEAST_THRESHOLD))
+
+    def report(self) -> Summary:
+        if not self.taken:
+            return Summary(0, {"buckets": []}, Certificate(0.0, 0.0))
+        return _summary(self.settings, *self._whole(), known=self._bound)
+
+    def dump_blocks(self) -> State:
+        atoms, times = self._whole()
+        return {"atoms": atoms, "times": times, "bound": self._bound, "room": self._room}
+
+    def restore_blocks(self, state: State) -> None:
+        self._atoms, self._times = [state["atoms"]], [] if state["times"] is None else [state["times"]]
+        self._bound, self._room = state["bound"], state["room"]
+
+    @classmethod
+    def errors(cls, settings: VOptimalSettings, result: Result, records: Records) -> NDArray[np.float64]:
+        with np.errstate(over="ignore"):
+            return deviations(result, records) ** 2
+
+    @classmethod
+    def merge_results(cls, settings: VOptimalSettings, parts: Sequence[Summary]) -> Summary:
+        from streamkit_histograms.atoms import best_cuts, cut_bound, grouped, rounded_down
+
+        written = chained(parts)
+        atoms = np.array([[b["last"] - b["first"] + 1, b["value"], 0, b["sse"]] for b in written], np.float64)
+        counts, values, _, sse = atoms.T
+        # A written value is a rounded mean, so the true mean lies up to `drift` away.
+        drift = np.minimum(4 * np.spacing(np.abs(values)), np.sqrt(sse) / np.sqrt(counts))
+        starts, between = best_cuts(atoms * [1, 1, 0, 0], settings.buckets, _FOR_SEARCH * settings.epsilon)
+        buckets = grouped(atoms, starts)
+        shifts = np.abs(values - np.repeat(buckets[:, 1] + buckets[:, 2], np.diff(starts, append=len(atoms))))
+        buckets[:, 3] += np.add.reduceat(2 * counts * shifts * drift, starts)
+
+        within = sum(part.certificate.lower_bound or 0 for part in parts if part.certificate)
+        between = max(0.0, math.sqrt(between) - math.sqrt((counts * drift**2).sum())) ** 2
+        bound = cut_bound(atoms, settings.buckets, rounded_down(within + between, counts.sum()))
+        return _written(buckets, _spans(bucket_times(written), starts), max(bound, rounded_down(within, len(parts))))
+
+    @classmethod
+    def flat_columns(cls, settings: VOptimalSettings) -> dict[str, Cell]:
+        return bucket_columns("value", "sse")
+
+    @classmethod
+    def plot(cls, settings: dict[str, Any], results: Sequence[Result]) -> Plot:
+        return plot_v_optimal(settings, results)
+
+    def _threshold(self) -> float:
+        """So small that the atoms which the best histogram cuts cost no more than their share of `epsilon`."""
+        epsilon = _FOR_ATOMS * self.settings.epsilon
+        share = (epsilon / (1 + epsilon)) ** 2 / 4
+        return max(_LEAST_THRESHOLD, share * self._bound / max(1, self.settings.buckets - 1))
+
+    def _append(self, atoms: NDArray[np.float64], times: Times) -> None:
+        from streamkit_histograms.atoms import coarsened, quick_bound
+
+        self._atoms.append(atoms)
+        self._times += [] if times is None else [times]
+        if sum(map(len, self._atoms)) > self._room:
+            atoms, times = self._whole()
+            self._bound = max(self._bound, quick_bound(atoms, self.settings.buckets))
+            atoms, starts = coarsened(atoms, self._threshold())
+            times = _spans(times, starts)
+            self._atoms, self._times = [atoms], [] if times is None else [times]
+            self._room = len(atoms) + len(atoms) // 4
+            self.restarts += 1
+        elif len(self._atoms) > 32:
+            self.restore_blocks(self.dump_blocks())
+
+    def _whole(self) -> tuple[NDArray[np.float64], Times]:
+        return np.concatenate(self._atoms), np.concatenate(self._times) if self._times else None
+
+
+def _atomized(
+    records: Records, threshold: float, last: NDArray[np.float64] | None = None
+) -> tuple[NDArray[np.float64], Times]:
+    """The records as atoms, of which the first goes on from `last`. Its times are only those of its new records."""
+    from streamkit_histograms.atom_kernels import COUNT, grow
+
+    atoms = grow(np.empty((0, 4)) if last is None else last, records.data, threshold)
+    if records.times is None:
+        return atoms, None
+    counts = atoms[:, COUNT].astype(np.int64)
+    ends = counts.cumsum() - (counts.sum() - len(records))
+    times = records.times[np.column_stack([ends - counts, ends - 1]).clip(0)]
+    if not ends[0]:
+        times[0] = np.iinfo(np.int64).min
+    return atoms, times
+
+
+def _spans(times: Times, starts: NDArray[np.int64]) -> Times:
+    return None if times is None else np.column_stack([times[starts, 0], times[np.append(starts[1:], 0) - 1, 1]])
+
+
+def _summary(settings: VOptimalSettings, atoms: NDArray[np.float64], times: Times, known: float = 0.0) -> Summary:
+    from streamkit_histograms.atoms import best_cuts, cut_bound, grouped, rounded_down
+
+    starts, best = best_cuts(atoms, settings.buckets, _FOR_SEARCH * settings.epsilon)
+    buckets = grouped(atoms, starts)
+    bound = cut_bound(atoms, settings.buckets, rounded_down(best, buckets[:, 0].sum()))
+    return _written(buckets, _spans(times, starts), max(bound, known))
+
+
+def _written(buckets: NDArray[np.float64], times: Times, bound: float) -> Summary:
+    from streamkit_histograms.atoms import rounding
+
+    found, first = [], 0
+    for count, base, offset, sse in buckets.tolist():
+        value = base + offset
+        rounded_by = offset - (value - base)
+        found.append(
+            {"first": first, "last": first + int(count) - 1, "value": value, "sse": sse + count * rounded_by**2}
+        )
+        first += int(count)
+    error = math.fsum(bucket["sse"] for bucket in found) * (1 + rounding(first))
+    return Summary(first, {"buckets": add_times(found, times)}, Certificate(error, float(bound)))
