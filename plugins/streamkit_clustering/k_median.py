@@ -1,0 +1,145 @@
+"""`k-median`: real records with a small sum of distances to all others (Theorem 5 of the paper)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from streamkit.api import (
+    BlockSummarizer,
+    Certificate,
+    Count,
+    Epsilon,
+    Plot,
+    PointSettings,
+    Records,
+    Result,
+    State,
+    Summary,
+)
+from streamkit_clustering.centers import Centers, CenterType
+from streamkit_clustering.plots import plot_k_median
+
+if TYPE_CHECKING:
+    from streamkit_clustering.facilities import Facilities
+    from streamkit_clustering.medians import Medians
+
+_TAKE, _MERGE, _CHOOSE = range(3)
+
+
+class KMedianSettings(PointSettings):
+    k: Annotated[Count, Field(le=2000)] = Field(description="The most centers that a summary may have.")
+    epsilon: Epsilon = Field(0.1, description="Sets the memory: a smaller value keeps more and finds better centers.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the random choices.")
+
+    def room(self, width: int) -> int:
+        """The most facilities that are kept of points with so many coordinates."""
+        each = 12 if self.metric.code is None else 5  # without coordinates there are no means to guide the choice
+        wanted = min(int(max(self.k, 12) * each / self.epsilon), 16_384, 2**22 // width)
+        return max(wanted, 8 * self.k)
+
+    def table_room(self) -> int:
+        """The most facilities among which the local search runs, with a table of all their distances."""
+        return max(min(int(max(self.k, 20) * 2.56 / self.epsilon), 4096), 2 * self.k)
+
+    def rng(self, purpose: int, position: int) -> np.random.Generator:
+        """Random numbers that depend on the place in the stream, and not on how it came there."""
+        return np.random.default_rng([purpose, position, self.seed])
+
+
+class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
+    """The k records most typical of all: those with a small sum of distances from every record to the nearest."""
+
+    name = "k-median"
+    settings_model = KMedianSettings
+    error_is = "sum"
+    block_records = 16_384
+
+    _facilities: "Facilities"
+    _bound = 0.0
+    """What the blocks so far cost at least, wherever the centers lie."""
+
+    def block_size(self, records: Records) -> int:
+        return max(super().block_size(records), min(self.block_records, 6 * self.settings.k))
+
+    def take(self, block: Records) -> None:
+        from streamkit_clustering.facilities import Facilities
+        from streamkit_clustering.medians import spacing_bound
+        from streamkit_clustering.spaces import space_of
+
+        settings, metric = self.settings, self.settings.metric
+        space, points, rng = space_of(metric), metric.embed(block.data), settings.rng(_TAKE, block.first)
+        before = self._facilities if self.taken else Facilities.none(metric, block)
+        self._keep(before.with_records(space, block, points, settings.room(points[:1].size), rng), rng)
+        self._bound += spacing_bound(space, points, settings.k)
+
+    def absorb(self, later: Self) -> None:
+        theirs = dataclasses.replace(later._facilities, positions=later._facilities.positions + self.taken)
+        self._keep(
+            self._facilities.followed_by(theirs) if self.taken else theirs, self.settings.rng(_MERGE, self.taken)
+        )
+        self._bound += later._bound
+
+    def solve(self, records: Records) -> Summary:
+        from streamkit_clustering.facilities import Facilities
+        from streamkit_clustering.medians import spacing_bound
+        from streamkit_clustering.spaces import space_of
+
+        facilities = Facilities.of_records(self.settings.metric, records)
+        found = _choose(self.settings, facilities)
+        bound = found.among or spacing_bound(space_of(self.settings.metric), facilities.anchors, self.settings.k)
+        return Summary(len(records), found.centers.result(), Certificate(found.error, max(bound, found.anywhere)))
+
+    def report(self) -> Summary:
+        if not self.taken:
+            return Summary(0, {"centers": []}, Certificate(0.0, 0.0))
+        found = _choose(self.settings, self._facilities)
+        bound = max(found.among, found.anywhere, self._bound)
+        return Summary(self.taken, found.centers.result(), Certificate(found.error, bound))
+
+    def dump_blocks(self) -> State:
+        return {"facilities": vars(self._facilities), "bound": self._bound}
+
+    def restore_blocks(self, state: State) -> None:
+        from streamkit_clustering.facilities import Facilities
+
+        self._facilities, self._bound = Facilities(**state["facilities"]), state["bound"]
+
+    @classmethod
+    def merge_results(cls, settings: KMedianSettings, parts: Sequence[Summary]) -> Summary:
+        from streamkit_clustering.facilities import Facilities
+        from streamkit_clustering.spaces import space_of
+
+        centers = Centers.of_parts(parts, settings.metric)
+        certificates = [part.certificate for part in parts if part.certificate]
+        if len(certificates) < len(parts):
+            raise ValueError("a summary has no certificate")
+        found = _choose(settings, Facilities.of_centers(settings.metric, centers))
+        # A part's error bounds the way from its records to the centers that count them.
+        moved = sum(certificate.error for certificate in certificates) * (1 + 1e-10)
+        apart = sum(certificate.lower_bound or 0 for certificate in certificates) * (1 - 1e-10)
+        bound = max(apart / space_of(settings.metric).stretch, found.anywhere - moved if moved else found.among)
+        return Summary(int(centers.counts.sum()), found.centers.result(), Certificate(found.error + moved, bound))
+
+    @classmethod
+    def plot(cls, settings: dict[str, Any], results: Sequence[Result]) -> Plot:
+        return plot_k_median(settings, results)
+
+    def _keep(self, facilities: "Facilities", rng: np.random.Generator) -> None:
+        from streamkit_clustering.spaces import space_of
+
+        room = self.settings.room(facilities.anchors[:1].size)
+        if len(facilities) > room:
+            facilities = facilities.reduced(space_of(self.settings.metric), room - room // 8, rng)[0]
+            self.restarts += 1
+        self._facilities = facilities
+
+
+def _choose(settings: KMedianSettings, facilities: "Facilities") -> "Medians":
+    from streamkit_clustering.medians import choose
+    from streamkit_clustering.spaces import space_of
+
+    rng = settings.rng(_CHOOSE, int(facilities.weights.sum()))
+    return choose(space_of(settings.metric), facilities, settings.k, settings.table_room(), rng)

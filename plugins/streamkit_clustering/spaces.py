@@ -1,0 +1,135 @@
+"""The three searches that `k-median` needs, compiled for the bundled metrics and in Python for any other."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api import Metric
+from streamkit.distances import CHEBYSHEV, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN
+from streamkit_clustering import facility_kernels
+from streamkit_clustering.facility_kernels import Floats, Indexes
+
+Points = NDArray[Any]
+"""Embedded by the metric."""
+
+
+class Space:
+    """Searches that call the metric for each distance, and so make as few calls as they can."""
+
+    stretch = 2.0
+    """How many times cheaper centers may be if they can lie anywhere than if they must be among the points."""
+    spacing_stretch = 2.0
+    """The same for the distances that `spacings` gives."""
+
+    def __init__(self, metric: Metric) -> None:
+        self.metric = metric
+
+    def stretch_within(self, diameter: float) -> float:
+        """`stretch`, for points that lie no further apart than `diameter`."""
+        return self.stretch
+
+    def table(self, points: Points) -> Floats:
+        """The distances between all pairs."""
+        found = np.zeros((len(points), len(points)))
+        for i in range(1, len(points)):
+            found[i, :i] = found[:i, i] = self.metric.pairwise(points[i : i + 1], points[:i])[0]
+        return found
+
+    def nearest(self, points: Points, sites: Points, *, exact: bool = False) -> tuple[Indexes, Floats]:
+        """Each point's nearest site and its distance. Unless `exact`, only sites that share its pivot are tried."""
+        cells = 1 if exact or len(points) < len(sites) // 4 else _cell_count(len(sites))
+        return self._nearest(points, sites, cells)
+
+    def sift(self, points: Points, limits: Floats, most: int) -> tuple[Indexes, Indexes, Floats]:
+        """Opens, in turn, each point with no open one found within its limit. Stops once more than `most` are open.
+
+        Returns the opened points, each point's owner among them, and its distance to those opened before it.
+        """
+        opened: list[int] = []
+        cells: list[list[int]] = []  # the first to open are the pivots
+        owners, distances = np.zeros(len(points), np.int64), np.full(len(points), np.inf)
+        pivots = _cell_count(min(most, len(points)))
+        for i in range(len(points)):
+            cell: list[int] = []
+            if opened:
+                reach = self.metric.pairwise(points[i : i + 1], points[opened[:pivots]])[0]
+                owners[i], distances[i], cell = reach.argmin(), reach.min(), cells[reach.argmin()]
+            if cell and distances[i]:
+                reach = self.metric.pairwise(points[i : i + 1], points[[opened[slot] for slot in cell]])[0]
+                if reach.min() < distances[i]:
+                    owners[i], distances[i] = cell[reach.argmin()], reach.min()
+            if distances[i] > limits[i]:
+                owners[i] = len(opened)
+                if len(opened) < pivots:
+                    cells.append([])
+                else:
+                    cell.append(len(opened))
+                opened.append(i)
+                if len(opened) > most:
+                    break
+        return np.array(opened, np.int64), owners, distances
+
+    def spacings(self, points: Points, groups: int) -> Floats:
+        """At most each point's distance to the nearest other whose index is the same modulo `groups`."""
+        found = np.empty(len(points))
+        for group in range(groups):
+            table = self.table(points[group::groups])
+            np.fill_diagonal(table, np.inf)
+            found[group::groups] = table.min(axis=1)
+        return found
+
+    def _nearest(self, points: Points, sites: Points, cells: int) -> tuple[Indexes, Floats]:
+        if cells == 1:
+            rows = (self.metric.pairwise(points[i : i + 1], sites)[0] for i in range(len(points)))
+            found = np.array([(row.argmin(), row.min()) for row in rows]).reshape(-1, 2)
+            return found[:, 0].astype(np.int64), found[:, 1].copy()
+        pivots = np.arange(cells) * len(sites) // cells
+        homes = self._nearest(sites, sites[pivots], 1)[0]
+        homes[pivots] = -1
+        visited, distances = self._nearest(points, sites[pivots], 1)
+        owners = pivots[visited]
+        for cell in np.unique(homes[homes >= 0]):
+            rows, members = np.flatnonzero((visited == cell) & (distances > 0)), np.flatnonzero(homes == cell)
+            closest, reach = self._nearest(points[rows], sites[members], 1)
+            nearer = reach < distances[rows]
+            owners[rows[nearer]], distances[rows[nearer]] = members[closest[nearer]], reach[nearer]
+        return owners, distances
+
+
+class _CompiledSpace(Space):
+    def __init__(self, metric: Metric, code: int) -> None:
+        super().__init__(metric)
+        self._code = code
+        if code not in (MANHATTAN, CHEBYSHEV):
+            self.spacing_stretch = math.sqrt(2)  # docs/k-median.md has the proof
+        if code == EUCLIDEAN:
+            self.stretch = math.sqrt(2)
+
+    def stretch_within(self, diameter: float) -> float:
+        if self.stretch == self.spacing_stretch:
+            return self.stretch
+        half = min(math.pi, diameter / (EARTH_RADIUS if self._code == HAVERSINE else 1) + 1e-9) / 2
+        return min(self.stretch, self.spacing_stretch * half / math.sin(half))  # a small cap is nearly flat
+
+    def table(self, points: Points) -> Floats:
+        return self.metric.pairwise(points, points)
+
+    def sift(self, points: Points, limits: Floats, most: int) -> tuple[Indexes, Indexes, Floats]:
+        return facility_kernels.sift(self._code, points, limits, most)
+
+    def spacings(self, points: Points, groups: int) -> Floats:
+        return facility_kernels.spacings(self._code, points, groups)
+
+    def _nearest(self, points: Points, sites: Points, cells: int) -> tuple[Indexes, Floats]:
+        return facility_kernels.nearest(self._code, points, sites, cells)
+
+
+def space_of(metric: Metric) -> Space:
+    return Space(metric) if metric.code is None else _CompiledSpace(metric, metric.code)
+
+
+def _cell_count(sites: int) -> int:
+    """About the root of `sites`, in whole tiles."""
+    return 1 if sites <= 32 else 8 * round(math.sqrt(sites) / 8)
