@@ -1,7 +1,5 @@
 """Real brokers for tests. Import `broker` where it is needed, and put those tests in the xdist group `kafka`."""
 
-from functools import cache
-
 import pytest
 
 from deploy.kafka.broker import NEWEST, Cluster, free_ports
@@ -10,21 +8,20 @@ HASTY = {"group.min.session.timeout.ms": 1000, "log.cleaner.backoff.ms": 200}
 """Settings that let a test see in seconds what takes a cluster minutes."""
 
 
-@cache
+_running = {}
+
+
 def shared_broker(config, tmp_path_factory, version):
     """One for each release and process. It also advertises `proxy_port`, for a proxy to `ports["PROXIED"]`."""
-    (proxy_port,) = free_ports(1)
-    cluster = Cluster(
-        tmp_path_factory.mktemp("kafka"),
-        version=version,
-        listeners={"PROXIED": "PLAINTEXT"},
-        advertised={"PROXIED": proxy_port},
-        settings=HASTY,
-    )
-    cluster.proxy_port = proxy_port
-    cluster.start()
-    config.add_cleanup(cluster.__exit__)
-    return cluster
+    if version not in _running:
+        (port,) = free_ports(1)
+        proxied = {"listeners": {"PROXIED": "PLAINTEXT"}, "advertised": {"PROXIED": port}}
+        cluster = Cluster(tmp_path_factory.mktemp("kafka"), version=version, settings=HASTY, **proxied)
+        cluster.proxy_port = port
+        cluster.start()
+        config.add_cleanup(cluster.__exit__)
+        _running[version] = cluster
+    return _running[version]
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,167 @@
+"""One task's records: fetched, put in step and decoded, one reading ahead of the commit loop."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+
+import anyio
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api import SECOND, StreamkitError
+from streamkit.batch import Batch
+from streamkit.config.pipeline import Pipeline
+from streamkit.config.source import KAFKA_TIMESTAMP
+from streamkit.formats.messages import MessageDecoder, Messages
+from streamkit.topics.kafka.client import EARLIEST, LATEST, Client
+from streamkit.topics.kafka.in_step import NO_TIME, InStep
+from streamkit.topics.kafka.reader import OutOfRangeError, Reader, Stretch
+from streamkit.topics.live import Positions, Reading
+from streamkit.topics.schema_registry import SchemaClient
+
+log = logging.getLogger(__name__)
+
+_WAIT_MS = 300
+_READ_SECONDS = 0.5
+_FRESH_SECONDS = 2
+_MILLISECOND = SECOND // 1000
+_FUTURE = 3600 * SECOND
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    """What the feeds of one source share."""
+
+    pipeline: Pipeline
+    drain: bool
+    skip_gap: bool
+    open_partitions: Callable[[], int]
+    """How many this process reads in all. They share the memory for fetching."""
+    schemas: SchemaClient | None
+    on_commit: Callable[[Positions], None]
+
+
+class KafkaFeed:
+    def __init__(
+        self, terms: Terms, client: Client, topic: str, start: Positions, partitions: Callable[[], Sequence[int]]
+    ) -> None:
+        self.start = start
+        self._terms, self._client, self._topic, self._partitions = terms, client, topic, partitions
+        self._reader = Reader(client, topic)
+        self._decoder = MessageDecoder(terms.pipeline, start.get("decoder"))
+        self._timer = _time_decoder(terms.pipeline)
+        self._in_step = InStep()
+        self._fetched = {int(partition): offset for partition, offset in start["offsets"].items()}
+        self._highs: dict[int, int] = {}
+        self._ends: dict[int, int] | None = None
+        self._behind = True
+        self._last = Reading(None, start)
+        self._ahead: asyncio.Task[tuple[float, Reading]] | None = None
+
+    async def read(self) -> Reading:
+        self._ahead = self._ahead or asyncio.create_task(self._next())
+        await asyncio.wait([self._ahead], timeout=_READ_SECONDS)
+        if not self._ahead.done():
+            return self._last
+        began, reading = self._ahead.result()
+        self._ahead = None if reading.ended else asyncio.create_task(self._next())
+        self._last = Reading(None, reading.positions, lag=reading.lag)
+        # More may have come while this reading waited for the loop, and that time must not count as silence.
+        fresh = anyio.current_time() - began < _FRESH_SECONDS
+        return reading if fresh else dataclasses.replace(reading, caught_up=False)
+
+    async def committed(self, positions: Positions) -> None:
+        self._terms.on_commit(positions)
+
+    def close(self) -> None:
+        if self._ahead and not self._ahead.cancel() and not self._ahead.cancelled():
+            self._ahead.exception()  # it no longer matters, and asyncio would log it
+
+    async def _next(self) -> tuple[float, Reading]:
+        if added := [partition for partition in self._partitions() if partition not in self._fetched]:
+            self._fetched |= await self._client.offsets(self._topic, added, EARLIEST)
+        if self._terms.drain and self._ends is None:
+            self._ends = await self._client.offsets(self._topic, self._fetched, LATEST)
+        began = anyio.current_time()
+        stretches = await self._fetch()
+        messages = await self._in_order(stretches)
+        batch = await self._decode(self._decoder, messages) if messages else None
+        offsets = self._in_step.positions(self._fetched)
+        lag = sum(max(0, high - offsets[partition]) for partition, high in self._highs.items())
+        return began, Reading(
+            batch,
+            self._positions(offsets),
+            size=sum(stretch.size for stretch in stretches.values()),
+            lag=lag,
+            caught_up=not lag,
+            ended=self._ends is not None and all(offsets[partition] >= end for partition, end in self._ends.items()),
+        )
+
+    async def _decode(self, decoder: MessageDecoder, messages: Messages) -> Batch:
+        if self._terms.schemas:
+            await self._terms.schemas.teach(decoder, messages)
+        return await anyio.to_thread.run_sync(decoder.decode, messages)
+
+    def _positions(self, offsets: dict[int, int]) -> Positions:
+        positions = {name: part for name, part in self.start.items() if name != "decoder"}
+        positions["offsets"] = {str(partition): offset for partition, offset in offsets.items()}
+        return positions | ({"decoder": remembered} if (remembered := self._decoder.state()) else {})
+
+    async def _fetch(self) -> dict[int, Stretch]:
+        while True:
+            wanted = {partition: at for partition, at in self._fetched.items() if self._in_step.wants(partition)}
+            try:
+                stretches = await self._reader.fetch(
+                    wanted, wait_ms=0 if self._behind else _WAIT_MS, share=self._terms.open_partitions()
+                )
+            except OutOfRangeError as error:
+                await self._cross_gap(error.partition)
+            else:
+                self._fetched |= {partition: stretch.position for partition, stretch in stretches.items()}
+                self._highs |= {partition: stretch.high for partition, stretch in stretches.items()}
+                return stretches
+
+    async def _cross_gap(self, partition: int) -> None:
+        position, place = self._fetched[partition], f"partition {partition} of {self._topic}"
+        first = (await self._client.offsets(self._topic, [partition], EARLIEST))[partition]
+        end = (await self._client.offsets(self._topic, [partition], LATEST))[partition]
+        if position < first:
+            gap = f"offsets {position} to {first - 1} were deleted before they were read"
+        elif position > end:
+            gap = f"it ends at offset {end}, but was read up to {position}, so it was cut or made anew"
+        else:
+            await anyio.sleep(_READ_SECONDS)  # a leader has changed
+            return
+        if not self._terms.skip_gap:
+            raise StreamkitError(f"there is a gap in {place}: {gap}; run with --skip-gap to go on from offset {first}")
+        log.warning("skipping a gap in %s: %s", place, gap)
+        self._fetched[partition] = first
+
+    async def _in_order(self, stretches: dict[int, Stretch]) -> Messages | None:
+        finished = {partition for partition, stretch in stretches.items() if stretch.position >= stretch.stable}
+        unfinished = self._fetched.keys() - finished
+        self._behind = bool(unfinished)
+        if len(self._fetched) == 1:
+            return next(iter(stretches.values())).messages
+        for partition, stretch in stretches.items():
+            if stretch.messages:
+                self._in_step.add(partition, stretch.messages, await self._times(stretch.messages))
+        return await anyio.to_thread.run_sync(self._in_step.take, unfinished)
+
+    async def _times(self, messages: Messages) -> NDArray[np.int64]:
+        written = np.clip(messages.timestamps, 0, 2**62 // _MILLISECOND) * _MILLISECOND
+        if not self._timer:
+            return written
+        batch = await self._decode(self._timer, messages)
+        times = np.full(len(messages), NO_TIME)
+        times[np.searchsorted(messages.offsets, batch.offsets)] = batch.times
+        times[(times > written + _FUTURE) & (written > 0)] = NO_TIME  # it will be rejected, and must hold nothing back
+        return times
+
+
+def _time_decoder(pipeline: Pipeline) -> MessageDecoder | None:
+    """One that reads the time and nothing else, unless the messages' own timestamps will do."""
+    if pipeline.time is None or pipeline.time.field == [KAFKA_TIMESTAMP]:
+        return None
+    return MessageDecoder(dataclasses.replace(pipeline, summaries={}))
