@@ -1,4 +1,4 @@
-"""Compiled distances between embedded points, always computed from differences."""
+"""Compiled distances between embedded points, always computed from differences. Arrays are C-contiguous float64."""
 
 import math
 
@@ -7,59 +7,33 @@ from numpy.typing import NDArray
 
 from streamkit.api import kernel
 from streamkit.distances.bundled import CHEBYSHEV, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN
+from streamkit.distances.lanes import LIFT, largest_gap, squared, squared_lifted, squared_sum, total_gap
+
+__all__ = ["Points", "distance", "euclidean", "on_sphere", "pairwise", "squared", "unit_vectors"]
 
 Points = NDArray[np.float64]
 
 _UNDERFLOW = 1e-280
-_LIFT = 2.0**600
 
 
-@kernel(inline="always")
-def squared(a: Points, i: int, b: Points, j: int) -> float:
-    """The squared Euclidean distance from `a[i]` to `b[j]`. Four sums keep the processor's adders busy."""
-    width = a.shape[1]
-    whole = width - width % 4
-    s0 = s1 = s2 = s3 = 0.0
-    for c in range(0, whole, 4):
-        s0 += (a[i, c] - b[j, c]) ** 2
-        s1 += (a[i, c + 1] - b[j, c + 1]) ** 2
-        s2 += (a[i, c + 2] - b[j, c + 2]) ** 2
-        s3 += (a[i, c + 3] - b[j, c + 3]) ** 2
-    for c in range(whole, width):
-        s0 += (a[i, c] - b[j, c]) ** 2
-    return (s0 + s1) + (s2 + s3)
-
-
-@kernel(inline="always")
+@kernel(_nrt=False, forceinline=True)
 def euclidean(a: Points, i: int, b: Points, j: int) -> float:
     """0 only for equal points: differences whose squares would underflow are scaled first."""
     total = squared(a, i, b, j)
-    if total > _UNDERFLOW:
-        return math.sqrt(total)
-    total = 0.0
-    for c in range(a.shape[1]):
-        total += ((a[i, c] - b[j, c]) * _LIFT) ** 2
-    return math.sqrt(total) / _LIFT
+    return math.sqrt(total) if total > _UNDERFLOW else math.sqrt(squared_lifted(a, i, b, j)) / LIFT
 
 
-@kernel
+@kernel(_nrt=False, forceinline=True)  # counting references to the arrays would cost more than a short distance
 def distance(code: int, a: Points, i: int, b: Points, j: int) -> float:
     """The distance from `a[i]` to `b[j]` under the metric with this `code`."""
-    total = 0.0
     if code == MANHATTAN:
-        for c in range(a.shape[1]):
-            total += abs(a[i, c] - b[j, c])
-        return total
+        return total_gap(a, i, b, j)
     if code == CHEBYSHEV:
-        for c in range(a.shape[1]):
-            total = max(total, abs(a[i, c] - b[j, c]))
-        return total
+        return largest_gap(a, i, b, j)
     chord = euclidean(a, i, b, j)
     if code == EUCLIDEAN:
         return chord
-    for c in range(a.shape[1]):
-        total += (a[i, c] + b[j, c]) ** 2
-    angle = 2 * math.atan2(chord, math.sqrt(total))  # arccos would lose small angles
+    angle = 2 * math.atan2(chord, math.sqrt(squared_sum(a, i, b, j)))  # arccos would lose small angles
     return angle * EARTH_RADIUS if code == HAVERSINE else angle
 
 
