@@ -1,0 +1,207 @@
+"""Spanning trees, clusterings and neighbour graphs of a fixed set of points, which they refer to by index."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from streamkit_neighbors import asks
+from streamkit_neighbors.asks import ABSENT
+from streamkit_neighbors.forest import first_edges, join, linkage, number_by_first
+from streamkit_neighbors.index import Index
+from streamkit_neighbors.native import Array, entry
+from streamkit_neighbors.space import Space, exact, gap, runnable
+from streamkit_neighbors.tree.layout import find_hosts, label_subtrees, slots_in_order, weigh_subtrees
+
+
+class SpanningTree(NamedTuple):
+    """Edges in the order of (distance, i, j), with i < j."""
+
+    edges: Array
+    distances: Array
+
+
+class Dendrogram(NamedTuple):
+    labels: Array
+    linkage: Array
+    """In SciPy's format."""
+
+
+class Density(NamedTuple):
+    labels: Array
+    """-1 is noise."""
+    core: Array
+    """Ascending indexes."""
+
+
+class Pair(NamedTuple):
+    a: int
+    b: int
+    distance: float
+
+
+class Analyst:
+    """The applications, on the points that an index holds now, in the order of their ids."""
+
+    def __init__(self, index: Index) -> None:
+        self.index = index.settled()
+        self.count = count = self.index.count
+        self.points = self.index.rows.points[:count]
+        self._tree = tree = self.index.tree
+        self._hosts = self._order = np.arange(count)
+        """For each point, an equal one that stands for it; and those that stand for others, near ones together."""
+        if tree:
+            self._slots, self._hosts = slots_in_order(tree), np.empty(count, np.int64)
+            self._order = tree.nodes["row"][self._slots].astype(np.int64)
+            find_hosts(tree.links, self._hosts)
+
+    def knn_graph(self, k: int) -> tuple[Array, Array]:
+        """The distances to each point's `k` nearest others, and their indexes, padded with infinity and -1."""
+        ask = asks.nearest(self.points, k + 1)
+        self.index.answer(ask, self._order)
+        distances, rows = (found.reshape(-1, k + 1)[self._hosts] for found in (ask.distances, ask.rows))
+        others = rows != np.arange(self.count)[:, None]
+        others[others.all(axis=1), k] = False
+        return distances[others].reshape(self.count, k), rows[others].reshape(self.count, k)
+
+    @cached_property
+    def spanning_tree(self) -> SpanningTree:
+        twins = np.flatnonzero(self._hosts != np.arange(self.count))
+        rounds = [(np.column_stack([self._hosts[twins], twins]), np.zeros(len(twins)))]
+        rounds += self._boruvka(self._hosts.copy(), math.inf)
+        edges, distances = (np.concatenate(parts) for parts in zip(*rounds, strict=True))
+        order = np.argsort(distances)
+        if (np.diff(distances[order]) == 0).any():
+            order = np.argsort(edges[:, 0] * self.count + edges[:, 1])
+            order = order[np.argsort(distances[order], kind="stable")]
+        return SpanningTree(edges.take(order, axis=0), distances[order])
+
+    def single_linkage(self, clusters: int | None, distance: float | None) -> Dendrogram:
+        edges, distances = self.spanning_tree
+        merges = max(0, self.count - clusters) if clusters else np.count_nonzero(distances <= (distance or 0))
+        labels = np.arange(self.count)
+        join(labels, edges[:merges])
+        return Dendrogram(number_by_first(labels), linkage(edges, distances))
+
+    def dbscan(self, radius: float, min_points: int) -> Density:
+        ask, weights = asks.counting(self.points, radius, min_points), np.empty(0, np.int64)
+        if self._tree:
+            weights = np.empty(len(self._tree.nodes), np.int64)
+            weigh_subtrees(self._tree.nodes, self._slots, np.bincount(self._hosts), weights)
+        self.index.answer(ask, self._order, weights)
+        is_core = ask.rows[self._hosts] >= min_points
+        labels = np.where(is_core, self._hosts, ABSENT)
+        self._join_families(labels, radius)
+        self._boruvka(labels, radius)
+        others = self._order[~is_core[self._order]]
+        border = asks.nearest(self.points, 1, radius)._replace(labels=labels, own=labels)
+        self._answer_labelled(border, others)
+        labels = number_by_first(labels)
+        labels[others] = np.where(border.rows[others] < 0, -1, labels[border.rows[others]])
+        return Density(labels[self._hosts], np.flatnonzero(is_core))
+
+    def closest_pair(self, labels: Array) -> Pair | None:
+        """The nearest two points with different labels, which count from 0."""
+        if len(differing := np.flatnonzero(labels != labels[self._hosts])):
+            b = differing[self._hosts[differing].argmin()]
+            return Pair(int(self._hosts[b]), int(b), 0.0)
+        ask = asks.nearest(self.points, 1)._replace(labels=labels, own=labels)
+        ask = ask._replace(best=np.full(labels.max(initial=0) + 1, math.inf), floors=np.zeros(self.count))
+        self._answer_labelled(ask, self._order)
+        if not self.count or ask.distances.min() == math.inf:
+            return None
+        a = int(ask.distances.argmin())
+        return Pair(a, int(ask.rows[a]), float(ask.distances[a]))
+
+    def centers(self, labels: Array) -> tuple[Array, Array]:
+        """For each cluster, a member near its middle, and the distance from that to the farthest member.
+
+        Of vectors it is the one nearest to their mean; of other objects, the one most evenly between two far ones.
+        """
+        members = np.flatnonzero(labels >= 0)
+        members = members[np.argsort(labels[members], kind="stable")]
+        owners = labels[members]
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+
+        def distances_to(points: Array, chosen: Array) -> Array:
+            found = np.empty(len(members))
+            runnable(_measure, self.index.space)(self.index.space, self.points, members, points, chosen[owners], found)
+            return found
+
+        def least(values: Array) -> Array:
+            best = np.flatnonzero(values == np.minimum.reduceat(values, starts)[owners])
+            chosen: Array = members[best[np.searchsorted(best, starts)]]
+            return chosen
+
+        if not len(members):
+            return members, np.empty(0)
+        if callable(self.index.space):
+            to_one_end = distances_to(self.points, least(-distances_to(self.points, members[starts])))
+            centers = least(np.maximum(to_one_end, distances_to(self.points, least(-to_one_end))))
+        else:
+            means = np.add.reduceat(self.points[members], starts) / np.bincount(owners)[:, None]
+            centers = least(distances_to(means, np.arange(len(starts))))
+        return centers, np.maximum.reduceat(distances_to(self.points, centers), starts)
+
+    def _answer_labelled(self, ask: asks.Ask, order: Array) -> None:
+        subtrees = np.empty(len(self._tree.nodes) if self._tree else 0, np.int64)
+        if self._tree:
+            label_subtrees(self._tree.nodes, self._slots, ask.labels, subtrees)
+        self.index.answer(ask, order, subtrees)
+
+    def _join_families(self, labels: Array, radius: float) -> None:
+        """Joins core points to their parents where that is near enough, which spares most rounds."""
+        if self._tree:
+            children = self._order[1:]
+            parents = self._tree.links["parent"][children].astype(np.int64)
+            found = np.empty(len(children))
+            runnable(_measure, self.index.space)(self.index.space, self.points, children, self.points, parents, found)
+            near = (found <= radius) & (labels[children] != ABSENT) & (labels[parents] != ABSENT)
+            join(labels, np.column_stack([children[near], parents[near]]))
+
+    def _boruvka(self, labels: Array, radius: float) -> list[tuple[Array, Array]]:
+        """Joins components, in `labels`, by their shortest edges up to `radius`. Gives the edges of each round.
+
+        A point searches again only when its nearest outsider has joined it, and what it knew leaves it a chance.
+        """
+        ask = asks.nearest(self.points, 1)._replace(labels=labels, own=labels)
+        ask = ask._replace(best=np.empty(self.count), floors=np.zeros(self.count))
+        ask.rows[:] = -1
+        active, rounds = self._order[labels[self._order] != ABSENT], []
+        searchers, edges, lengths = np.empty_like(active), np.empty((self.count, 2), np.int64), np.empty(self.count)
+        while len(active):
+            count = _prepare_round(ask, active, float(radius), searchers)
+            self._answer_labelled(ask, searchers[:count])
+            count = first_edges(ask, active, edges, lengths)
+            joined = join(labels, edges[:count])
+            rounds.append((edges[:count][joined], lengths[:count][joined]))
+            active = active[ask.floors[active] <= radius]
+            if not count or (labels[active] == labels[active[0]]).all():
+                break
+        return rounds
+
+
+@entry
+def _prepare_round(ask: asks.Ask, active: Array, radius: float, searchers: Array) -> int:
+    """Starts each component's bound from the answers that still hold, and lists the points that must search."""
+    for row in active:
+        ask.best[ask.labels[row]] = radius
+    for row in active:
+        if ask.rows[row] >= 0 and ask.labels[ask.rows[row]] != ask.labels[row]:
+            ask.best[ask.labels[row]] = min(ask.best[ask.labels[row]], ask.distances[row])
+        else:
+            ask.rows[row] = -1
+    count = 0
+    for row in active:
+        if ask.rows[row] < 0 and ask.floors[row] <= ask.best[ask.labels[row]]:
+            ask.distances[row], ask.rows[row] = ask.best[ask.labels[row]], asks.NOBODY
+            searchers[count] = row
+            count += 1
+    return count
+
+
+@entry
+def _measure(space: Space, a: Array, these: Array, b: Array, those: Array, found: Array) -> None:
+    for at in range(len(found)):
+        found[at] = exact(space, a, these[at], b, those[at], gap(space, a, these[at], b, those[at]))

@@ -1,0 +1,93 @@
+"""The latest records, and their stored form."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api import Chunk, Columns, State
+
+_LARGEST_BYTES, _SMALLEST_BYTES = 2**18, 512
+_FANOUT = 16
+_TEXT_BYTES = 32
+
+
+class Held:
+    """Columns for the positions from `first` up to `stop`. What is written never changes, so views of it stay true.
+
+    The stored form is chunks that begin at multiples of their size, in a few sizes. New records go into small chunks,
+    which are written again as one when they fill a larger. So a commit's size follows the new records, and its list of
+    chunks stays short however small the batches were.
+    """
+
+    __slots__ = ("_base", "_columns", "_keep", "first", "stop")
+
+    def __init__(self, keep: int | None) -> None:
+        self._keep = keep
+        self._columns: Columns = {}
+        self._base = self.first = self.stop = 0
+        """`_base` is the position of the arrays' first entry."""
+
+    @property
+    def oldest(self) -> int:
+        """The first position that counts. Earlier ones remain only while their chunk does."""
+        return max(self.first, self.stop - self._keep) if self._keep else self.first
+
+    def columns(self, start: int, stop: int | None = None) -> Columns:
+        part = slice(start - self._base, (self.stop if stop is None else stop) - self._base)
+        return {name: column[part] for name, column in self._columns.items()}
+
+    def append(self, columns: Columns) -> None:
+        count, size = len(columns["data"]), self.stop - self.first
+        if not self._columns or self.stop + count > self._base + len(self._columns["data"]):
+            old = self.columns(self.first)
+            self._base, capacity = self.first, size + count + size // 2
+            self._columns = {name: np.empty((capacity, *new.shape[1:]), new.dtype) for name, new in columns.items()}
+            for name, column in old.items():
+                self._columns[name][:size] = column
+        for name, column in self.columns(self.stop, self.stop + count).items():
+            column[:] = columns[name]
+        self.stop += count
+
+    def skip_to(self, position: int) -> None:
+        """Forgets all, and goes on from a later position."""
+        self._columns = {}
+        self._base = self.first = self.stop = position
+
+    def trim(self) -> None:
+        """Forgets the chunks that have aged out whole."""
+        if self.oldest > self.first:
+            self.first = max(self.first, self.oldest - self.oldest % max(self._chunk_sizes(), default=1))
+            if len(self._columns["data"]) > 4 * (self.stop - self.first):
+                self._columns = {name: column.copy() for name, column in self.columns(self.first).items()}
+                self._base = self.first
+
+    def dump(self) -> State:
+        parts: list[Any] = []
+        start = self.first
+        for size in self._chunk_sizes() if self._columns else ():
+            while (stop := start - start % size + size) <= self.stop:
+                parts.append(Chunk(f"{start}+{stop - start}", self.columns(start, stop)))
+                start = stop
+        if start < self.stop:
+            parts.append(self.columns(start))
+        return {"first": self.first, "parts": parts}
+
+    def restore(self, state: State) -> None:
+        self.skip_to(state["first"])
+        if parts := [part.content if isinstance(part, Chunk) else part for part in state["parts"]]:
+            self.append({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+    def _chunk_sizes(self) -> list[int]:
+        """In records, largest first."""
+        record = sum(_bytes_each(column) for column in self._columns.values())
+        largest = max(_FANOUT**2, _LARGEST_BYTES // record)
+        size, sizes = 1 << max(1, min(largest, (self._keep or 2**62) // 2)).bit_length() - 1, []
+        while size * record >= _SMALLEST_BYTES:
+            sizes.append(size)
+            size //= _FANOUT
+        return sizes
+
+
+def _bytes_each(column: NDArray[Any]) -> int:
+    return _TEXT_BYTES if column.dtype == object else column.itemsize * int(column.shape[1])

@@ -1,0 +1,253 @@
+"""Points by id, a cover tree over them for as long as it pays, and the choice between that tree and a scan."""
+
+import copy
+import math
+import weakref
+
+import numpy as np
+
+from streamkit_neighbors.asks import Ask
+from streamkit_neighbors.native import Array
+from streamkit_neighbors.scan import Rows, Tiles, nanoseconds_per_pair, scan
+from streamkit_neighbors.space import Space, runnable
+from streamkit_neighbors.threads import spread
+from streamkit_neighbors.tree.delete import delete_rows
+from streamkit_neighbors.tree.insert import PLAN, Group, insert_group, join_twins
+from streamkit_neighbors.tree.layout import laid_out
+from streamkit_neighbors.tree.nodes import USED, Tree, empty_tree, nanoseconds_per_gap
+from streamkit_neighbors.tree.search import answer_all, find_places
+
+SMALL = 256
+"""Fewer points than this get no tree, unless their distance is a Python function."""
+FEW_GAPS = 300
+"""A tree that measures no more gaps than this for each point or query is kept, however quick a scan would be."""
+_SMALL_IN_PYTHON = 32
+_FIRST_GROUP = 32
+_SAMPLE = 32
+_PATIENCE = 3
+"""After this many batches of queries in a row that a scan had to finish, the tree is given up."""
+_NEVER = 2**62
+_NO_SUBTREES = np.empty(0, np.int64)
+
+
+class Index:
+    """Points lie in rows, in the order of their ids. Rows are only added, until the arrays are full and are copied.
+
+    So a snapshot shares the rows, and ignores those that came later or were deleted earlier. It shares the tree too,
+    which is copied before a change only if such a snapshot is still in use.
+    """
+
+    def __init__(self, space: Space, next_id: int = 0, *, wants_tree: bool = True) -> None:
+        self.space = space
+        self.next_id = next_id
+        self.wants_tree = wants_tree
+        self.count = 0
+        self.measured = 0
+        """The distances computed so far, and the pairs compared by a matrix product."""
+        self.rows = Rows(np.empty((0, 0)), _NO_SUBTREES, 0, 0, 0)
+        self.ids = _NO_SUBTREES
+        self.tree: Tree | None = None
+        self._tiles = Tiles()
+        self._readers: weakref.WeakSet[Index] = weakref.WeakSet()
+        self._next_try = 0
+        """No tree is built before this id comes."""
+        self._failed_at = 0
+        self._defeats = 0
+        self._gaps_per_query = math.inf
+        self._gaps_per_point = 100.0
+
+    def snapshot(self) -> "Index":
+        frozen = copy.copy(self)
+        frozen.measured = 0
+        self._readers.add(frozen)
+        return frozen
+
+    def live_rows(self) -> Array:
+        rows = self.rows
+        return rows.first + np.flatnonzero(rows.deleted_at[rows.first : rows.stop] > rows.version)
+
+    def find(self, ids: Array) -> Array:
+        """The row of each id, or -1."""
+        rows = self.rows
+        if not self.count:
+            return np.full(len(ids), -1)
+        found = np.minimum(np.searchsorted(self.ids[: rows.stop], ids), rows.stop - 1)
+        return np.where((self.ids[found] == ids) & (rows.deleted_at[found] > rows.version), found, -1)
+
+    def ids_of(self, rows: Array) -> Array:
+        """The id in each row, and -1 for -1."""
+        if not self.count:
+            return rows
+        stop = self.rows.stop
+        is_unbroken = self.ids[stop - 1] - self.ids[0] == stop - 1
+        return np.where(rows < 0, -1, rows + self.ids[0] if is_unbroken else self.ids[rows])
+
+    def insert(self, points: Array) -> None:
+        """Takes embedded points, at least one. If the metric raises, none is taken."""
+        added = len(points)
+        if self.rows.stop + added > len(self.ids):
+            self._move_house(points, self.count + added + max(self.count, added // 4))
+        start, stop = self.rows.stop, self.rows.stop + added
+        self.rows.points[start:stop] = points
+        self.ids[start:stop] = np.arange(self.next_id, self.next_id + added)
+        if tree := self._take_tree():
+            self.tree = self._grown(tree, np.arange(start, stop), self.count)
+        elif self._may_build(self.count + added):
+            self.tree = self._built(np.concatenate([self.live_rows(), np.arange(start, stop)]))
+        self.rows = self.rows._replace(stop=stop)
+        self.count += added
+        self.next_id += added
+
+    def delete(self, rows: Array) -> None:
+        """Takes distinct live rows, at least one. If the metric raises, none is deleted."""
+        left = self.count - len(rows)
+        if len(rows) > left:
+            self.tree = None
+            if self._may_build(left):
+                self.tree = self._built(np.setdiff1d(self.live_rows(), rows, assume_unique=True))
+        elif tree := self._take_tree():
+            each = self._gaps_per_point * nanoseconds_per_gap(self.rows.points)
+            self.tree, measured = delete_rows(self.space, tree, rows, each)
+            self.measured += measured
+        _, deleted_at, version, first, stop = self.rows
+        deleted_at[rows] = version + 1
+        while first < stop and deleted_at[first] != _NEVER:
+            run = deleted_at[first : min(stop, first + len(rows) + 1)] == _NEVER
+            first += int(run.argmax()) or len(run)
+        self.rows, self.count = self.rows._replace(version=version + 1, first=first), left
+        if len(self.ids) > 4 * left + SMALL:
+            self._move_house(self.rows.points, 2 * left)
+
+    def settled(self) -> "Index":
+        """A snapshot whose rows are numbered from 0 without holes, with a tree if one may pay."""
+        frozen = self.snapshot()
+        if frozen.rows.stop > frozen.count:
+            frozen._move_house(frozen.rows.points, frozen.count)
+        frozen.wants_tree = True
+        if not frozen.tree and frozen._may_build(frozen.count):
+            frozen.tree = frozen._built(frozen.live_rows())
+        return frozen
+
+    def answer(self, ask: Ask, order: Array | None = None, subtrees: Array = _NO_SUBTREES) -> None:
+        """Answers all queries, or those in `order`, which should then keep near ones together.
+
+        Unless the last queries were cheap, the tree first answers a sample, and the rest only if it beats a scan.
+        """
+        tree, todo = self.tree, np.arange(len(ask.points)) if order is None else order
+        if tree and len(todo):
+            limit = self._affordable(self.count, len(todo))
+            if self._gaps_per_query > limit / 4 or len(todo) > 256 * _SAMPLE:
+                sampled = np.zeros(len(todo), bool)
+                sampled[:: 1 + len(todo) // _SAMPLE] = True
+                self._search(tree, ask, todo[sampled], subtrees)
+                todo = todo[~sampled]
+            if self._gaps_per_query <= limit:
+                self._search(
+                    tree, ask, self._in_tree_order(tree, ask.points, todo) if order is None else todo, subtrees
+                )
+                self._defeats = 0
+                return
+            self._defeats += 1
+            if self._defeats >= _PATIENCE:
+                self._give_up(self.count)
+        if len(todo):
+            self.measured += scan(self.space, self.rows, self._tiles, ask, todo)
+
+    def _search(self, tree: Tree, ask: Ask, order: Array, subtrees: Array) -> None:
+        if len(order):
+            space, search = self.space, runnable(answer_all, self.space)
+            time = len(order) * min(self._gaps_per_query, self.count) * nanoseconds_per_gap(tree.points)
+            gaps = spread(
+                space, time, lambda cursor: search(space, tree, ask, order, subtrees, tree.stack(space), cursor)
+            )
+            self.measured += gaps
+            self._gaps_per_query = gaps / len(order)
+
+    def _in_tree_order(self, tree: Tree, points: Array, which: Array) -> Array:
+        """Sorts many points so that one search finds in the cache what the one before it loaded."""
+        each = nanoseconds_per_gap(points)
+        if callable(self.space) or len(which) * each < 20_000:
+            return which
+        places, time = np.empty(len(which), np.int64), len(which) * 40 * each
+        self.measured += spread(
+            self.space, time, lambda cursor: find_places(self.space, tree, points, which, places, cursor)
+        )
+        in_order: Array = which[np.sort((places << 32) | np.arange(len(which))) & 0xFFFFFFFF]
+        return in_order
+
+    def _affordable(self, count: int, queries: int) -> float:
+        """The gaps that a search of the tree may measure before a scan would be quicker, the tree's upkeep included."""
+        if callable(self.space):
+            return max(FEW_GAPS, count * 0.8)
+        points = self.rows.points
+        scanning = count * nanoseconds_per_pair(self.space, points.shape[1], queries)
+        return max(FEW_GAPS, scanning / nanoseconds_per_gap(points) / 1.5)
+
+    def _may_build(self, count: int) -> bool:
+        small = _SMALL_IN_PYTHON if callable(self.space) else SMALL
+        return self.wants_tree and count >= small and (self.next_id >= self._next_try or count >= 2 * self._failed_at)
+
+    def _give_up(self, count: int) -> None:
+        """The next try waits until the points could all be new, or are twice as many."""
+        self.tree, self._defeats, self._gaps_per_query = None, 0, math.inf
+        self._next_try, self._failed_at = self.next_id + 2 * count, count
+
+    def _take_tree(self) -> Tree | None:
+        """The tree, to be changed. Until it is put back there is none, so a change that fails leaves no damage."""
+        tree, self.tree = self.tree, None
+        if tree and self._readers:
+            self._readers = weakref.WeakSet()
+            return tree.copy()
+        return tree
+
+    def _built(self, rows: Array) -> Tree | None:
+        points = self.rows.points
+        return self._grown(empty_tree(points, 2 * len(rows)), rows, 0)
+
+    def _grown(self, tree: Tree, rows: Array, held: int) -> Tree | None:
+        """Inserts ascending rows in shuffled groups of growing size. Gives up as soon as that costs too much."""
+        points, first, total = self.rows.points, int(rows[0]), held + len(rows)
+        plans = np.empty(rows[-1] + 1 - first, PLAN)
+        plans["gap"] = np.inf
+        rows = rows[_scrambled(rows + self.next_id).argsort()]
+        plans["rank"][rows - first] = np.arange(len(rows))
+        done, growth = 0, 1
+        while done < len(rows):
+            group = rows[done : done + max(1, min(held + done, max(_FIRST_GROUP, growth * done)))]
+            if len(group) > max(2048, held):
+                tree = laid_out(self.space, tree, points, np.arange(len(points)), len(tree.nodes))
+            group = self._in_tree_order(tree, points, group) if held + done else group
+            time = len(group) * self._gaps_per_point * nanoseconds_per_gap(points)
+            tree, measured, conflicts = insert_group(self.space, tree, Group(points, group, plans, first), time)
+            self.measured += measured
+            self._gaps_per_point = measured / len(group)
+            if len(group) >= _FIRST_GROUP and self._gaps_per_point > self._affordable(total, len(rows)):
+                self._give_up(total)
+                return None
+            # Conflicts grow with the square of a group's size. Where there are next to none, doubling is too timid.
+            done, growth = done + len(group), 8 if 16 * conflicts < len(group) else 1
+        runnable(join_twins, self.space)(tree, plans, first)
+        if len(rows) > max(2048, held):
+            return laid_out(self.space, tree, points, np.arange(len(points)), len(tree.nodes))
+        return tree
+
+    def _move_house(self, like: Array, capacity: int) -> None:
+        """Copies the live rows to new arrays, and lays the tree out afresh."""
+        live, old = self.live_rows(), self.rows
+        points, ids = np.empty((capacity, *like.shape[1:]), like.dtype), np.empty(capacity, np.int64)
+        if len(live):
+            old.points.take(live, axis=0, out=points[: len(live)], mode="clip")
+            ids[: len(live)] = self.ids[live]
+        if self.tree:
+            new_rows = np.cumsum(old.deleted_at[: old.stop] > old.version) - 1
+            slots = min(int(self.tree.head[USED]), 2 * len(live)) + capacity // 2 + 1
+            self.tree, self._readers = laid_out(self.space, self.tree, points, new_rows, slots), weakref.WeakSet()
+        self.rows, self.ids = Rows(points, np.full(capacity, _NEVER), old.version, 0, len(live)), ids
+        self._tiles = Tiles()
+
+
+def _scrambled(numbers: Array) -> Array:
+    """Seeded priorities, by the mixing steps of SplitMix64."""
+    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    return (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

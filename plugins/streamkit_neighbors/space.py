@@ -1,0 +1,133 @@
+"""Two measures between points: the `gap` by which searches find their way, and the `exact` distance that they report.
+
+A gap is a true metric that ranks as the distance does, up to rounding: the chord, for points on a sphere. It may be
+summed in any order, since whatever it fails to rule out is measured exactly.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streamkit.api import Metric
+from streamkit.distances import ANGULAR, CHEBYSHEV, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN, METRICS
+from streamkit.distances.kernels import distance, squared
+from streamkit_neighbors.native import Array, compiled_as, inlined
+
+Space = Any
+"""The code of a bundled metric, or a Python function of two points."""
+
+COSINE = -1
+SHRINK = 1 - 1e-10
+"""A gap times this is below the true one, by more than the rounding of all that it is compared with."""
+TINY = 1e-300
+"""Covers the rounding of numbers too small to have a relative error."""
+
+
+def space_of(metric: Metric) -> Space:
+    if metric.code is None:
+        return _checked(metric)
+    return COSINE if metric is METRICS["cosine"] else metric.code
+
+
+def _checked(metric: Metric) -> Callable[[Any, Any], float]:
+    def measure(a: Any, b: Any) -> float:
+        found = float(metric.function(a, b))
+        if not 0 <= found < math.inf:
+            raise ValueError(f"the metric {metric.name!r} must give finite distances of at least 0, not {found}")
+        return found
+
+    return measure
+
+
+def runnable(kernel: Any, space: Space) -> Any:
+    """The form of a kernel that can measure in this space."""
+    return kernel.py_func if callable(space) else kernel
+
+
+def gap(space: Space, a: Array, i: int, b: Array, j: int) -> float:
+    found: float = space(a[i], b[j])
+    return found
+
+
+def exact(space: Space, a: Array, i: int, b: Array, j: int, apart: float) -> float:
+    """The distance between two points whose gap is `apart`."""
+    return apart
+
+
+def widest_gap(space: Space, limit: float) -> float:
+    """No two points within the distance `limit` have a larger gap, rounding aside."""
+    return limit
+
+
+def sure_gap(space: Space, limit: float) -> float:
+    """Two points with a smaller gap are within the distance `limit`, rounding aside."""
+    return limit
+
+
+def is_cheap(space: Space, points: Array) -> bool:
+    """Whether a gap costs less than the tests that might avoid it."""
+    return False
+
+
+@compiled_as(is_cheap)
+def _is_cheap(space: Space, points: Array) -> bool:
+    return bool(points.shape[1] <= 3)
+
+
+def _long_gap(space: Space, a: Array, i: int, b: Array, j: int) -> float:
+    """Squared, where it is Euclidean."""
+    total = 0.0
+    if space == MANHATTAN:
+        for c in range(a.shape[1]):
+            total += abs(a[i, c] - b[j, c])
+    else:
+        for c in range(a.shape[1]):
+            total += (a[i, c] - b[j, c]) ** 2
+    return total
+
+
+compiled_as(_long_gap, fastmath={"reassoc", "contract"})(_long_gap)
+
+
+@compiled_as(gap)
+def _gap(space: Space, a: Array, i: int, b: Array, j: int) -> float:
+    if space == MANHATTAN:
+        return _long_gap(space, a, i, b, j)
+    if space == CHEBYSHEV:
+        return distance(space, a, i, b, j)
+    if a.shape[1] == 2:
+        total = (a[i, 0] - b[j, 0]) ** 2 + (a[i, 1] - b[j, 1]) ** 2
+    elif a.shape[1] == 3:
+        total = (a[i, 0] - b[j, 0]) ** 2 + (a[i, 1] - b[j, 1]) ** 2 + (a[i, 2] - b[j, 2]) ** 2
+    else:
+        total = _long_gap(space, a, i, b, j)
+    return math.sqrt(total) if total > 1e-280 else distance(np.int64(EUCLIDEAN), a, i, b, j)
+
+
+@inlined
+def _cosine(a: Array, i: int, b: Array, j: int) -> float:
+    """1 - cos is half the squared chord, which loses no small angle."""
+    return min(2.0, squared(a, i, b, j) / 2)
+
+
+@compiled_as(exact)
+def _exact(space: Space, a: Array, i: int, b: Array, j: int, apart: float) -> float:
+    if space == CHEBYSHEV or (space == EUCLIDEAN and 2 <= a.shape[1] <= 3):
+        return apart
+    return _cosine(a, i, b, j) if space == COSINE else distance(space, a, i, b, j)
+
+
+@compiled_as(sure_gap)
+def _sure_gap(space: Space, limit: float) -> float:
+    if space == COSINE:
+        return math.sqrt(2 * limit)
+    if space in (ANGULAR, HAVERSINE):
+        return 2 * math.sin(min(limit / EARTH_RADIUS if space == HAVERSINE else limit, math.pi) / 2) - TINY
+    return limit - TINY
+
+
+@compiled_as(widest_gap)
+def _widest_gap(space: Space, limit: float) -> float:
+    return sure_gap(space, limit) + (1e-150 if space == COSINE else 2 * TINY)  # smaller chords have no squares
