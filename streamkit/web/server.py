@@ -14,7 +14,7 @@ from anyio.abc import TaskStatus
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from streamkit.api import StreamkitError
-from streamkit.config.http import DEFAULT_LISTEN, Http
+from streamkit.config.http import Http
 from streamkit.web.access import Access
 from streamkit.web.routes import application
 
@@ -99,5 +99,5 @@ def _listener(http: Http) -> socket.socket | None:
             raise StreamkitError(
                 f"http.listen: cannot listen on {http.listen}: {cause}; name another address"
             ) from error
-        log.warning("serving no HTTP: cannot listen on %s: %s; name another port in http.listen", DEFAULT_LISTEN, cause)
+        log.warning("serving no HTTP: cannot listen on %s:%d: %s; name another port in http.listen", host, port, cause)
         return None

@@ -1,0 +1,61 @@
+"""Compiles the kernels of the installed streamkit, by running every bundled type on made-up records."""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+RECORDS = 20_000
+ANALYSES = {
+    "mst": {},
+    "single_linkage": {"clusters": 3},
+    "dbscan": {"radius": 0.1, "min_points": 3},
+    "knn_graph": {"k": 2},
+    "closest_pair": {"by": "key"},
+}
+
+
+def summaries() -> list[dict[str, object]]:
+    found: list[dict[str, object]] = [
+        {"type": "max-error", "value": "x", "buckets": 8},
+        {"type": "v-optimal", "value": "x", "buckets": 8},
+        *({"type": "segments", "value": "x", "tolerance": 0.4, "shape": shape} for shape in ("constant", "linear")),
+    ]
+    for metric in ("euclidean", "manhattan", "chebyshev", "angular", "haversine", "cosine"):
+        for point in (["x", "y"],) if metric == "haversine" else (["x", "y"], "vector"):
+            points = {"point": point, "metric": metric}
+            found.append({"type": "neighbors", "keep": 2000, "nearest": 1, "analyses": ANALYSES, **points})
+            if metric != "cosine":
+                found.append({"type": "k-center", "k": 4, **points})
+                found.append({"type": "k-center", "k": 4, "cost": "x", "budget": 3, **points})
+                found.append({"type": "k-median", "k": 4, **points})
+    return found
+
+
+def record(number: int) -> dict[str, object]:
+    x, y, *vector = (round(random.uniform(0.1, 1), 4) for _ in range(66))
+    return {"key": number % 2, "time": 1_700_000_000 + number, "x": x, "y": y, "vector": vector}
+
+
+def main() -> None:
+    random.seed(0)
+    streamkit = Path(sys.executable).with_name("streamkit")
+    pipeline = {
+        "source": {"file": "records.jsonl"},
+        "time": "time",
+        "summaries": {f"s{number}": summary for number, summary in enumerate(summaries())},
+        "sink": {"file": "/dev/null"},
+        "http": False,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "records.jsonl").write_text("".join(f"{json.dumps(record(n))}\n" for n in range(RECORDS)))
+        # Finished files and live sources have engines of their own.
+        for more, flags in (({}, []), ({"key": "key", "window": "4h"}, ["--drain"])):
+            Path(folder, "warm.yaml").write_text(json.dumps(pipeline | more))
+            subprocess.run([streamkit, "run", "warm.yaml", *flags], cwd=folder, check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,184 @@
+"""The routes, their guards, and clients that behave badly."""
+
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import anyio
+import pytest
+
+from streamkit.api import StreamkitError, UsageError
+from streamkit.engine.host import HostLostError
+from streamkit.engine.output import Output
+from streamkit.web import queries
+from streamkit.web.monitor import Monitor
+from streamkit.web.server import MAX_CONNECTIONS
+from tests.folder import eventually
+from tests.web.serving import NEAR, SHAPE, pipeline_in, summary
+
+BOTH = {"shape": SHAPE, "near": NEAR}
+QUERY = {"key": "a", "point": [1, 2], "k": 1}
+DATA = {"/": None, "/summaries": None, "/page/index": None, "/page/series": [], "/neighbors/shape": QUERY}
+
+
+def statuses(client, **headers):
+    return {client(path, body, **headers).status for path, body in DATA.items()}
+
+
+def answering(query):
+    async def snapshot(name, key):
+        return {"a": query}[key]
+
+    return snapshot
+
+
+def test_probes_follow_readiness_and_a_hung_step(serve, monkeypatch):
+    monitor, client = serve()
+    assert (client("/healthz").status, client("/readyz").status, client.figure("ready")) == (200, 503, 0)
+    monitor.ready = lambda: True
+    assert (client("/readyz").status, client.figure("ready")) == (200, 1)
+    with monitor.task(0) as watch:
+        with watch.working():
+            assert client("/healthz").status == 200
+            monkeypatch.setattr("streamkit.web.monitor.HUNG_AFTER", 0)
+            assert client("/healthz").status == 503
+        assert client("/healthz").status == 200
+
+
+def test_summaries_are_filtered_and_leave_with_their_task(serve):
+    monitor, client = serve(summaries=BOTH)
+    lines = [summary("a"), summary("b & ü"), summary("a", 1, summary="near")]
+    with monitor.task(0) as kept:
+        kept.count([Output(lines[:1])])
+        with monitor.task(1) as lost:
+            lost.count([Output(lines[1:])])
+            assert client("/summaries").json() == lines
+            assert client("/summaries?key=a").json() == [lines[0], lines[2]]
+            assert client("/summaries?summary=shape&key=b+%26+%C3%BC").json() == [lines[1]]
+            assert client("/summaries?keys=a").status == 400
+        assert client("/summaries").json() == lines[:1]
+
+
+def test_a_token_guards_every_data_route_under_any_host_name(serve):
+    monitor, client = serve({"token": "open-sesame\n"})
+    with monitor.task(0) as watch:
+        watch.count([Output([summary("private")])])
+        for wrong in ("", "Bearer", "Bearer open", "Basic open-sesame", "Bearer sésame"):
+            assert statuses(client, Authorization=wrong) == {401}
+        assert "private" not in client("/").text
+        assert client("/summaries?token=open-sesame").headers["www-authenticate"] == "Bearer"
+        assert len(client("/summaries", Authorization="bearer open-sesame", Host="plant.example").json()) == 1
+    assert client("/metrics").status == client("/healthz").status == 200
+
+
+def test_without_a_token_only_loopback_names_get_data(serve):
+    _, client = serve()
+    for host in ("localhost", "LOCALHOST:80", "127.0.0.1:1", "[::1]", "[::1]:9464"):
+        assert client("/summaries", Host=host).status == 200
+    for host in ("plant.example", "localhost.plant.example", "127.0.0.1.plant.example:80", "10.0.0.1", ""):
+        assert statuses(client, Host=host) == {403}
+        assert client("/metrics", Host=host).status == 200
+
+
+def test_beyond_loopback_data_needs_a_token(serve):
+    _, client = serve({"listen": "0.0.0.0:0"})
+    assert statuses(client) == {403}
+    assert "http.token" in client("/summaries").json()["error"]
+    assert [client(path).status for path in ("/metrics", "/healthz", "/page/app.js")] == [200, 200, 403]
+
+
+def test_only_the_pages_own_scripts_are_served(serve):
+    _, client = serve()
+    assert [client(f"/page/{name}").status for name in ("app.js", "page.html", "..%2Fhtml.py")] == [200, 404, 404]
+
+
+async def test_a_taken_port_is_an_error_only_if_it_was_named(folder, monkeypatch, caplog):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        monkeypatch.setattr("streamkit.config.http.DEFAULT_LISTEN", address)
+        await Monitor(pipeline_in(folder, http=False)).serve()
+        await Monitor(pipeline_in(folder), live=False).serve()
+        assert not caplog.records
+        await Monitor(pipeline_in(folder)).serve()
+        assert [record.levelname for record in caplog.records if address in record.message] == ["WARNING"]
+        with pytest.raises(StreamkitError, match=f"{address}: Address already in use"):
+            await Monitor(pipeline_in(folder, http={"listen": address})).serve()
+
+
+@pytest.mark.parametrize(
+    ("given", "address"), [(80, ("127.0.0.1", 80)), ("[::1]:1", ("::1", 1)), ("a.b:2", ("a.b", 2))]
+)
+def test_addresses(folder, given, address):
+    assert pipeline_in(folder, http={"listen": given}).http.address == address
+
+
+@pytest.mark.parametrize(
+    ("http", "cause"),
+    [({"listen": listen}, "host:port") for listen in (":9464", "localhost", "a:70000", "http://a:1", True)]
+    + [({"token": " "}, "empty"), ({"token": "hünter2"}, "ASCII")],
+)
+def test_bad_settings(folder, http, cause):
+    with pytest.raises(UsageError, match=cause) as caught:
+        pipeline_in(folder, http=http)
+    assert "nter2" not in str(caught.value)
+
+
+def test_queries_find_their_task_and_bad_ones_say_why(serve):
+    monitor, client = serve(summaries=BOTH)
+
+    def refusal(body, name="near"):
+        reply = client(f"/neighbors/{name}", body)
+        return f"{reply.status} {reply.json()['error']}"
+
+    def lost(request):
+        raise HostLostError
+
+    async def elsewhere(name, key):
+        raise KeyError(key)
+
+    with monitor.task(0) as first, monitor.task(1) as second:
+        first.snapshot = elsewhere
+        assert refusal(QUERY).startswith("503")
+        second.snapshot = answering(lambda request: {"asked": request})
+        assert client("/neighbors/near", QUERY).json() == {"asked": {"point": [1, 2], "k": 1}}
+        assert refusal(QUERY | {"key": "b"}).startswith("404")
+        assert refusal(QUERY, "naer") == "404 unknown summary 'naer'; did you mean 'near'?"
+        assert "400 'shape' is of the type max-error" in refusal(QUERY, "shape")
+        for k in (0, queries.MAX_K + 1, 1.5, True, "2", None):
+            assert refusal(QUERY | {"k": k}).startswith("400 k must")
+        for body in (b"", b"[]", b'{"key": "\xff"}', b'{"a":' * 100_000, {"point": [1]}, QUERY | {"key": 7}):
+            assert refusal(body).startswith("400")
+        assert client("/neighbors/near", b"", **{"Content-Length": str(queries.MAX_BODY + 1)}).status == 413
+        second.snapshot = answering(lost)
+        assert refusal(QUERY).startswith("503")
+
+
+def test_slow_queries_hold_up_nothing_else_and_their_queue_is_bounded(serve, monkeypatch):
+    monkeypatch.setattr(queries, "WAITING", 3)
+    monitor, client = serve(summaries=BOTH)
+    running, release = [], threading.Event()
+    with monitor.task(0) as watch, ThreadPoolExecutor(6) as clients:
+        watch.snapshot = answering(lambda request: running.append(1) or {"done": release.wait(120)})
+        replies = [clients.submit(client, "/neighbors/near", QUERY) for _ in range(queries.AT_ONCE + 3 + 1)]
+        eventually(lambda: any(reply.done() for reply in replies) and len(running) == queries.AT_ONCE)
+        anyio.run(watch.committed, [Output([summary()], records=10)], 0.1)
+        assert (client.figure("records_total"), len(client("/summaries").json())) == (10, 1)
+        release.set()
+        assert sorted(reply.result().status for reply in replies) == [200] * 5 + [503]
+
+
+def test_stalled_clients_are_shed_and_block_neither_commits_nor_probes(serve):
+    monitor, client = serve(summaries=BOTH)
+    with monitor.task(0) as watch, ExitStack() as stack:
+        watch.count([Output([summary(str(key), padding="x" * 100_000) for key in range(150)])])
+        stalled = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", client.port), 60))
+            for _ in range(MAX_CONNECTIONS + 10)
+        ]
+        stalled[-1].sendall(b"GET /summaries HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        stalled[-2].sendall(b"POST /neighbors/near HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+        assert stalled[-1].recv(12) == b"HTTP/1.1 200"
+        assert stalled[0].recv(1) == b""
+        watch.count([Output([summary("new")])])
+        assert (client("/healthz").status, len(client("/summaries?key=new").json())) == (200, 1)
