@@ -1,8 +1,6 @@
 """The one way in which hot loops are compiled."""
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,13 +17,12 @@ def kernel(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]
     """
     import numba
 
-    def compile_(function: F) -> F:
-        writable = os.access(Path(function.__code__.co_filename).parent, os.W_OK)
-        compiled = numba.njit(**{"cache": writable, "nogil": True, "error_model": "numpy", **options})(function)
-        if not writable and options.get("cache", True):
-            from streamkit.api.shipped import ShippedCache
+    from streamkit.api.kernel_cache import cache_for
 
-            compiled._cache = ShippedCache(function)
+    def compile_(function: F) -> F:
+        compiled = numba.njit(**{"nogil": True, "error_model": "numpy", **options, "cache": False})(function)
+        if options.get("cache", True):
+            compiled._cache = cache_for(function)
         return cast("F", compiled)
 
     return compile_(function) if function else compile_
