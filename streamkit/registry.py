@@ -1,8 +1,10 @@
 """Finds the installed plugins, and what each of them offers."""
 
 import logging
+import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -159,7 +161,8 @@ def installed() -> Registry:
     for point in sorted(entry_points(group="streamkit"), key=lambda point: (point.name, point.value)):
         package = point.dist.name if point.dist else point.module
         try:
-            registry.add(point.load(), package)
+            with redirect_stdout(sys.stderr):  # what an import prints must not get among the results
+                registry.add(point.load(), package)
         except (Exception, SystemExit) as error:
             plugin, cause = f"{point.name!r} of {package}", explained(error)
             registry.left_out[plugin] = cause

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -41,12 +40,10 @@ def lower_bounds_are_below_the_best(subject: Subject) -> None:
 
 
 def ratio_is_as_promised(subject: Subject) -> None:
-    """For a threshold algorithm, at most `alpha + epsilon`."""
-    declared: Any = subject.kind.declared
-    promised = declared.alpha + dict(subject.settings)["epsilon"]
+    assert subject.ratio
     for name, summary, _ in _cases(subject, subject.streams()):
         ratio = summary.certificate and summary.certificate.ratio
-        require(ratio is not None and ratio <= promised, f"on {name}, the ratio is {ratio}, and not at most {promised}")
+        require(ratio and ratio <= subject.ratio, f"on {name}, the ratio is {ratio}, and not at most {subject.ratio}")
 
 
 def merged_summarizers_stand_for_both(subject: Subject) -> None:

@@ -35,6 +35,7 @@ def checks(
     data: Data | None = None,
     true_error: TrueError | None = None,
     best_error: BestError | None = None,
+    ratio: float | None = None,
     seed: int = 0,
 ) -> list[Check]:
     """The checks that a type, given as a class or by its installed name, must pass with these settings.
@@ -42,13 +43,17 @@ def checks(
     `data(rng, count)` replaces the made-up values or points; it may give a dict of columns.
     `true_error(result, records)` measures a result, for a type without `errors`.
     `best_error(records)` is the least error of any summary of at most 16 records, and so tests the lower bounds.
+    `ratio` is the most that a certificate's ratio may be; for a threshold algorithm, by default `alpha + epsilon`.
     """
     if isinstance(type, str):
         kind = installed().types.find(type)
     else:
         vet_type(type)
         kind = Kind(type, type.__module__)
-    subject = Subject(kind, checked_settings(installed(), kind, settings or {}), data, true_error, best_error, seed)
+    checked = checked_settings(installed(), kind, settings or {})
+    if ratio is None and issubclass(kind.declared, ThresholdAlgorithm):
+        ratio = kind.declared.alpha + dict(checked)["epsilon"]
+    subject = Subject(kind, checked, data, true_error, best_error, ratio, seed)
     return [Check(function, (subject,)) for function in _suited(subject)]
 
 
@@ -72,7 +77,6 @@ def metric_checks(metric: str | Metric, points: Iterable[Any] | None = None) -> 
 
 def _suited(subject: Subject) -> Iterator[Callable[[Subject], None]]:
     kind, declared = subject.kind, subject.kind.declared
-    is_threshold = issubclass(declared, ThresholdAlgorithm)
     yield lifecycle.settings_can_be_written
     yield lifecycle.summaries_count_their_records
     yield lifecycle.summarizers_share_nothing
@@ -84,7 +88,7 @@ def _suited(subject: Subject) -> Iterator[Callable[[Subject], None]]:
     yield lifecycle.odd_records_are_refused_or_taken
     if declared.repeatable:
         yield lifecycle.batch_sizes_change_nothing
-    if not is_threshold:
+    if not issubclass(declared, ThresholdAlgorithm):
         yield lifecycle.rows_have_their_own_positions
     if not subject.settings.needs_window():
         yield lifecycle.state_is_bounded
@@ -94,7 +98,7 @@ def _suited(subject: Subject) -> Iterator[Callable[[Subject], None]]:
         yield certificates.certificates_hold
     if subject.best_error:
         yield certificates.lower_bounds_are_below_the_best
-    if is_threshold:
+    if subject.ratio:
         yield certificates.ratio_is_as_promised
     if kind.merges:
         yield certificates.merged_summarizers_stand_for_both

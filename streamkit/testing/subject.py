@@ -36,6 +36,7 @@ class Subject:
     data: Data | None = None
     true_error: TrueError | None = None
     best_error: BestError | None = None
+    ratio: float | None = None
     seed: int = 0
 
     def rng(self) -> Generator:

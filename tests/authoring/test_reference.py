@@ -1,0 +1,54 @@
+"""docs/plugin-api.md says all that the API has, and nothing that it lacks."""
+
+import inspect
+import json
+import re
+
+import pytest
+
+from streamkit import api, distances, testing
+from streamkit.testing import checks, metric_checks
+from tests.authoring.pages import blocks, page
+from tests.installs import put_plugin
+from tests.testing.broken import First, Middle, half_range
+
+PROSE = re.sub(r"```.*?```", "", page("plugin-api.md"), flags=re.DOTALL)
+SPANS = re.findall(r"`([^`]+)`", PROSE)
+WORDS = {word for span in SPANS for word in re.findall(r"\w+", span)}
+BASES = (api.SummaryType, api.Summarizer, api.BlockSummarizer, api.ThresholdAlgorithm, api.Metric, api.Records)
+
+
+@pytest.mark.parametrize("module", [api, distances, testing], ids=lambda module: module.__name__)
+def test_every_public_name_is_described(module):
+    assert set(module.__all__) - WORDS == set()
+
+
+def test_every_class_that_is_described_exists():
+    classes = {found[0] for span in SPANS if (found := re.match(r"[A-Z][a-z]\w+", span))}
+    assert classes - {*api.__all__, *testing.__all__} == {"None", "True", "False", "ValueError"}
+
+
+@pytest.mark.parametrize("base", BASES, ids=lambda base: base.__name__)
+def test_every_member_of_a_base_class_is_described_with_its_arguments(base):
+    for name in (name for name in vars(base) if not name.startswith("_")):
+        member = getattr(base, name)
+        if inspect.isroutine(member):
+            arguments = [argument for argument in inspect.signature(member).parameters if argument != "self"]
+            assert f"{name}({', '.join(arguments)})" in SPANS
+        else:
+            assert name in WORDS
+
+
+def test_every_check_is_described():
+    found = [*checks(Middle, best_error=half_range), *checks(First), *metric_checks("euclidean")]
+    assert set(map(str, found)) - WORDS == set()
+
+
+def test_the_format_on_the_page_reads_a_file(folder):
+    (source,) = (code for head, code in blocks("plugin-api.md") if head == "python")
+    env = put_plugin(folder, "pairs", source)
+    folder.write("in.pairs", "host=a load=1\n\nhost=a load=3\noops\nhost=a\n")
+    arguments = ("in.pairs", "--value", "load", "--buckets", 1, "--key", "host", "--rejected", "bad.jsonl")
+    line = json.loads(folder.streamkit("summarize", "max-error", *arguments, env=env).stdout)
+    assert (line["key"], line["count"], line["missing"], line["result"]["buckets"][0]["value"]) == ("a", 2, 1, 2)
+    assert [(bad["source"]["line"], bad["record"]) for bad in folder.lines("bad.jsonl")] == [(4, "oops")]

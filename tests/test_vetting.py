@@ -1,0 +1,49 @@
+"""What a type may return."""
+
+import numpy as np
+import pytest
+
+from streamkit.api import Certificate, Row, Summary
+from streamkit.vetting import ContractError, vetted_rows, vetted_summary
+
+NAN, INF = float("nan"), float("inf")
+BAD = {
+    "must return a Summary, not None": None,
+    "must return a Summary, not of the type dict": {"count": 1},
+    "a result must be a dict, not of the type list": Summary(1, [1]),
+    r"result\['a'\]\[1\]\['b'\] is nan": Summary(1, {"a": [None, {"b": NAN}]}),
+    r"result\['a'\] is -inf": Summary(1, {"a": -INF}),
+    r"result\['a'\]\[0\] is inf": Summary(1, {"a": np.array([INF], np.float32)}),
+    "is of the type object": Summary(1, {"a": object()}),
+    "a key that is of the type tuple": Summary(1, {"a": {(1, 2): 3}}),
+    "must be a Certificate or None": Summary(1, {}, 0.5),
+    "at least 0, not nan": Summary(1, {}, Certificate(NAN)),
+    "at least 0, not inf": Summary(1, {}, Certificate(INF)),
+    "at least 0, not -1": Summary(1, {}, Certificate(-1)),
+    "at least 0, not None": Summary(1, {}, Certificate(None)),
+    "lower bound cannot be 2 when its error is 1": Summary(1, {}, Certificate(1, 2)),
+    "confidence must be from 0 to 1, not 99": Summary(1, {}, Certificate(1, confidence=99)),
+}
+
+
+@pytest.mark.parametrize("message", BAD)
+def test_a_bad_summary_is_named(message):
+    with pytest.raises(ContractError, match=message):
+        vetted_summary(BAD[message])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [(3, "must return rows or None"), ([{"a": 1}], "must be a Row, not dict"), ([Row(0, {"a": NAN})], "is nan")],
+)
+def test_bad_rows_are_named(rows, message):
+    with pytest.raises(ContractError, match=message):
+        vetted_rows(rows)
+
+
+def test_what_only_looks_like_a_nan_passes():
+    lookalike = np.frombuffer(b"\x3f\xcb\x7f\xf8\0\0\0\0", ">f8").item()
+    result = {"id": None, "text": "null", "value": lookalike, "huge": 10**30, "array": np.arange(3), 7: np.float32(1)}
+    summary = Summary(1, result, Certificate(np.float64(1), np.int64(1)))
+    assert vetted_summary(summary) is summary
+    assert vetted_rows(iter([Row(0, {"id": None, "value": lookalike})])) == [(0, {"id": None, "value": lookalike})]
