@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from streamkit.api import SECOND, Cell, Records, Result, Summary, format_times, parse_times
 
 Buckets = Summary | Result | Sequence[Result]
-"""A histogram's summary or result, one segment, or a list of buckets or segments in order."""
+"""A summary, a line of a pipeline's output, or the `result` of either; or a list of buckets or segments in order."""
 
 
 def bucket_columns(*numbers: str) -> dict[str, Cell]:
@@ -83,7 +83,10 @@ def values_at(
 
 def _listed(given: Buckets) -> Sequence[Result]:
     found = given.result if isinstance(given, Summary) else given
-    return found.get("buckets", [found]) if isinstance(found, dict) else found
+    if not isinstance(found, dict):
+        return [bucket for item in found for bucket in _listed(item)]
+    result = found.get("result", found)
+    return list(result.get("buckets", [result]))
 
 
 def _field(buckets: Sequence[Result], name: str) -> NDArray[Any]:

@@ -27,7 +27,7 @@ _NONE = np.empty(0, np.int64)
 
 
 class MaxErrorSettings(ValueSettings):
-    buckets: Count = Field(description="The most buckets that the histogram may have.")
+    buckets: Count = Field(le=1_000_000, description="The most buckets that the histogram may have.")
     epsilon: Epsilon = 0.1
 
 
@@ -118,7 +118,7 @@ class MaxError(ThresholdAlgorithm[MaxErrorSettings]):
 
     def solve(self, records: Records) -> Summary:
         values, times = records.data, records.times
-        ends, shapes, error, proven = _kernels().solve(values, values, min(self.settings.buckets, len(values)))
+        ends, shapes, error, proven = _kernels().solve(values, values, self.settings.buckets)
         result = _histogram(ends.tolist(), shapes.tolist(), None if times is None else times[ends])
         return Summary(len(values), result, Certificate(error, proven))
 
@@ -126,7 +126,7 @@ class MaxError(ThresholdAlgorithm[MaxErrorSettings]):
     def merge_results(cls, settings: MaxErrorSettings, parts: Sequence[Summary]) -> Summary:
         pieces = chained(parts)
         lows, highs = (np.array([piece[end] for piece in pieces], np.float64) for end in ("min", "max"))
-        ends, shapes, error, proven = _kernels().solve(lows, highs, min(settings.buckets, len(pieces)))
+        ends, shapes, error, proven = _kernels().solve(lows, highs, settings.buckets)
         carried = _kernels().solve(lows, highs, len(pieces))[2]
         bounds = [part.certificate.lower_bound or 0.0 for part in parts if part.certificate]
         times = bucket_times(pieces)

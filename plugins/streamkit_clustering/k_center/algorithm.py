@@ -1,54 +1,19 @@
 """The type, as the ladder sees it. Modules with kernels are imported only when records come."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pydantic
 from numpy.typing import NDArray
-from pydantic import Field
 
-from streamkit.api import (
-    Cell,
-    Certificate,
-    Columns,
-    Count,
-    Epsilon,
-    FieldName,
-    Invalid,
-    Number,
-    Plot,
-    PointSettings,
-    Read,
-    Records,
-    Result,
-    Summary,
-    ThresholdAlgorithm,
-    UsageError,
-    named,
-)
-from streamkit_clustering.centers import Centers, CenterType
-from streamkit_clustering.k_center.balls import CENTER, CHEAPEST, COUNT, Balls, Space, kept_columns
+from streamkit.api import Cell, Certificate, Columns, Invalid, Plot, Records, Result, Summary, ThresholdAlgorithm
+from streamkit_clustering.centers import CenterType
+from streamkit_clustering.k_center.balls import CENTER, CHEAPEST, Balls, Floats, Integers, Space, kept_columns
+from streamkit_clustering.k_center.settings import KCenterSettings
 from streamkit_clustering.plots import plot_k_center
 
 _LARGEST_COST = 1e290
 _ROOMY_STEP = 1.2
-
-
-class KCenterSettings(PointSettings):
-    k: Count = Field(description="The most centers.")
-    epsilon: Epsilon = 0.1
-    cost: FieldName | None = Field(None, description="The numeric field that says what a record costs as a center.")
-    budget: Annotated[Number, Field(ge=0)] | None = Field(None, description="The most that all centers may cost.")
-
-    @pydantic.model_validator(mode="after")
-    def _cost_has_budget(self) -> Self:
-        if self.cost and self.budget is None:
-            raise ValueError("cost needs a budget, the most that all centers may cost")
-        return self
-
-    def reads(self) -> dict[str, Read]:
-        return super().reads() | ({} if self.budget is None else {"cost": Read("cost", "number", named(self.cost))})
 
 
 class Block(NamedTuple):
@@ -67,8 +32,12 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
     settings_model = KCenterSettings
     alpha = 2.0
 
-    # `shared` holds the `pool` of records that balls refer to; the `table`, in which each copy is a row; and one more,
-    # `roomy` copy with its `threshold`. That one never fails, and its many small balls give better centers.
+    # The ladder's copies keep the promise, but their centers are mediocre, so two more copies run beside them.
+    # `shared` holds:
+    # - `pool`, the columns of the records that some ball refers to;
+    # - `table`, in which each of the ladder's copies is a row;
+    # - `roomy`, many small balls to choose centers from, which never fails but raises its `threshold`;
+    # - `seeded`, which starts from good centers for the first block, and is `None` once the stream has left them.
 
     def __init__(self, settings: KCenterSettings) -> None:
         super().__init__(settings)
@@ -86,12 +55,9 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
         return self.room
 
     def start(self) -> int:
-        self.shared = {
-            "pool": {},
-            "table": _table_of(Balls.of_records(0, 0), self.settings.k),
-            "roomy": list(Balls.of_records(0, 0)),
-            "threshold": 0.0,
-        }
+        empty = Balls.of_records(0, 0)
+        table = _table_of(empty, self.settings.k)
+        self.shared = {"pool": {}, "table": table, "roomy": list(empty), "threshold": 0.0, "seeded": None}
         return 0
 
     def spread(self, copy: int, count: int) -> list[int]:
@@ -106,10 +72,10 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
         return self._block(pool | {"position": pool["position"] + first}, later._finest(copy))
 
     def feed(self, copy: int, guess: float, block: Block, start: int) -> int | None:
-        stop = _feed(self.shared["table"], copy, np.array([2 * guess]), block, start).item()
+        stop: int = _feed(self.shared["table"], copy, np.array([2 * guess]), block, start).item()
         return None if stop < 0 else stop
 
-    def feed_all(self, copies: list[int], guesses: NDArray[np.float64], block: Block) -> Iterable[tuple[int, int]]:
+    def feed_all(self, copies: list[int], guesses: Floats, block: Block) -> Iterable[tuple[int, int]]:
         with np.errstate(over="ignore"):
             stops = _feed(self.shared["table"], 0, 2 * guesses, block, 0)
         return [(copy, stops.item(copy)) for copy in np.flatnonzero(stops >= 0).tolist()]
@@ -122,6 +88,7 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
 
     def finish(self, block: Block) -> None:
         self._feed_roomy(block)
+        self._feed_seeded(block)
         self._shrink_pool(block.space.columns)
         del self._space
 
@@ -131,7 +98,7 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
         return witnessed_bound(block.space, self.settings.k)
 
     def error(self, copy: int, guess: float, carried: float) -> float:
-        return self.settings.metric.above(self._balls(copy).radii.max(initial=0), 4)
+        return self.settings.metric.above(self._balls(copy).radius, 4)
 
     def lower_bound(self, guess: float, carried: float) -> float:
         # The k + 1 records of a failure are real, so nothing that was carried counts against them.
@@ -142,26 +109,29 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
         return 2 * step * span / (span - 1)
 
     def result(self, copy: int) -> Result:
-        from streamkit_clustering.k_center.choice import summary_of
-
-        return summary_of(Space(self.settings.metric, self.shared["pool"]), self._balls(copy), 0).result
+        return Space(self.settings.metric, self.shared["pool"]).summary(self._balls(copy), 0.0).result
 
     def solve(self, records: Records) -> Summary:
+        from streamkit_clustering.k_center.choice import summarize
+
         space = Space(self.settings.metric, kept_columns(records))
-        return _summarize(self.settings, space, Balls.of_records(0, len(records)), 0.0)
+        return summarize(self.settings, space, Balls.of_records(0, len(records)), 0.0)
 
     def report(self, copy: int, count: int, certificate: Certificate) -> Summary:
         if not count:
             return Summary(0, {"centers": []}, certificate)
-        space = Space(self.settings.metric, self.shared["pool"], self._known)
-        bound = certificate.lower_bound or 0.0
+        from streamkit_clustering.k_center.choice import choose, filled_up, summarize
+
+        space, k = Space(self.settings.metric, self.shared["pool"], self._known), self.settings.k
+        bound, roomy = certificate.lower_bound or 0.0, Balls(*self.shared["roomy"])
         if self.settings.budget is not None:
-            return _summarize(self.settings, space, self._finest(copy), bound)
-        polished = _summarize(self.settings, space, Balls(*self.shared["roomy"]), bound)
-        assert polished.certificate
-        if polished.certificate.error <= certificate.error:
-            return polished
-        return Summary(count, self.result(copy), Certificate(certificate.error, polished.certificate.lower_bound))
+            return summarize(self.settings, space, self._finest(copy), bound)
+        chosen, witnessed = choose(space, roomy, k)
+        rivals = [self._balls(copy)] + ([Balls(*self.shared["seeded"])] if self.shared["seeded"] else [])
+        rival = min(rivals, key=lambda balls: balls.radius)
+        if rival.radius < chosen.radius:
+            chosen = filled_up(space, rival, roomy, k)
+        return space.summary(chosen, max(bound, witnessed))
 
     @classmethod
     def validate(cls, settings: KCenterSettings, records: Records) -> Invalid:
@@ -172,26 +142,9 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
 
     @classmethod
     def merge_results(cls, settings: KCenterSettings, parts: Sequence[Summary]) -> Summary:
-        from streamkit_clustering.k_center.choice import witnessed_bound
+        from streamkit_clustering.k_center.choice import merged
 
-        if not all(part.result["centers"] for part in parts):
-            raise UsageError("a summary in which no record was affordable has no centers to merge; leave it out")
-        centers = Centers.of_parts(parts, settings.metric)
-        columns: Columns = {"data": centers.points, "position": centers.positions}
-        columns |= {} if centers.ids is None else {"id": centers.ids}
-        balls = Balls(Balls.of_records(0, len(centers.radii)).links, centers.radii)
-        balls.links[:, COUNT] = centers.counts
-        if settings.budget is None:
-            bound = max((part.certificate.lower_bound or 0.0 for part in parts if part.certificate), default=0.0)
-            return _summarize(settings, Space(settings.metric, columns), balls, bound)
-        # A cheap record that no part wrote may beat any bound that rests on the budget.
-        columns["cost"] = np.array([center["cost"] for part in parts for center in part.result["centers"]], np.float64)
-        space = Space(settings.metric, columns)
-        merged = _summarize(settings, space, balls, 0.0)
-        assert merged.certificate
-        return Summary(
-            merged.count, merged.result, Certificate(merged.certificate.error, witnessed_bound(space, settings.k))
-        )
+        return merged(settings, parts)
 
     @classmethod
     def plot(cls, settings: dict[str, Any], results: Sequence[Result]) -> Plot:
@@ -206,14 +159,15 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
         return Balls(links[copy, : sizes[copy]], radii[copy, : sizes[copy]])
 
     def _finest(self, copy: int) -> Balls:
-        return min(Balls(*self.shared["roomy"]), self._balls(copy), key=lambda balls: balls.radii.max())
+        return min(Balls(*self.shared["roomy"]), self._balls(copy), key=lambda balls: balls.radius)
 
     def _block(self, columns: Columns, balls: Balls) -> Block:
         from streamkit_clustering.k_center.groups import make_groups
 
         pool, links = self.shared["pool"], balls.links.copy()
         if pool:
-            links[:, [CENTER, CHEAPEST]] += len(pool["data"])
+            links[:, CENTER] += len(pool["data"])
+            links[:, CHEAPEST] += len(pool["data"])
             columns = {name: np.concatenate([pool[name], columns[name]]) for name in pool}
         space = self._space = Space(self.settings.metric, columns, self._known)
         return Block(space, make_groups(space.oracle, links, balls.radii, space.costs))
@@ -221,22 +175,32 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
     def _feed_roomy(self, block: Block) -> None:
         from streamkit_clustering.k_center.choice import gathered, spread_out
 
-        balls, threshold = Balls(*self.shared["roomy"]), self.shared["threshold"]
-        table = links, radii, sizes = _table_of(balls, len(balls.radii) + len(block.groups[0]))
-        _feed(table, 0, np.array([threshold]), block, 0)
-        balls = Balls(links[0, : sizes[0]].copy(), radii[0, : sizes[0]].copy())
-        if sizes[0] > self.room:
+        before, threshold = Balls(*self.shared["roomy"]), self.shared["threshold"]
+        balls = _fed(before, len(before.radii) + len(block.groups[0]), threshold, block)
+        assert balls, "there is room for every ball of the block"
+        if len(balls.radii) > self.room:
             cover = spread_out(block.space, balls, self.room * 3 // 4)
             balls = gathered(block.space, balls, cover)
             self.shared["threshold"] = max(threshold * _ROOMY_STEP, float(cover[2].max()))
         self.shared["roomy"] = list(balls)
+
+    def _feed_seeded(self, block: Block) -> None:
+        from streamkit_clustering.k_center.choice import choose
+
+        if self.shared["seeded"]:
+            before = Balls(*self.shared["seeded"])
+            balls = _fed(before, self.settings.k, 2 * before.radius, block)
+            self.shared["seeded"] = balls and list(balls)
+        elif not self.shared["pool"] and self.settings.budget is None:
+            self.shared["seeded"] = list(choose(block.space, Balls(*block.groups[:2]), self.settings.k)[0])
 
     def _shrink_pool(self, columns: Columns) -> None:
         """Keeps the records that some ball refers to, and renumbers them."""
         links, radii, sizes = self.shared["table"]
         unused = np.arange(links.shape[1]) >= sizes[:, None]
         links[unused], radii[unused] = 0, 0
-        references = [part[..., field] for part in (links, self.shared["roomy"][0]) for field in (CENTER, CHEAPEST)]
+        holders = filter(None, (self.shared[name] for name in ("table", "roomy", "seeded")))
+        references = [holder[0][..., field] for holder in holders for field in (CENTER, CHEAPEST)]
         kept = np.zeros(len(columns["data"]), bool)
         for indexes in references:
             kept[indexes] = True
@@ -256,20 +220,16 @@ def _table_of(balls: Balls, room: int) -> list[NDArray[Any]]:
     return [links, radii, np.array([size])]
 
 
-def _feed(table: list[Any], row: int, thresholds: NDArray[np.float64], block: Block, start: int) -> NDArray[np.int64]:
+def _feed(table: list[Any], row: int, thresholds: Floats, block: Block, start: int) -> Integers:
     from streamkit_clustering.k_center.feeding import feed
 
     space = block.space
     return feed(space.oracle, tuple(table), row, thresholds, block.groups, start, space.costs, space.above(5e-324))
 
 
-def _summarize(settings: KCenterSettings, space: Space, balls: Balls, bound: float) -> Summary:
-    from streamkit_clustering.k_center.choice import choose, choose_within, summary_of, witnessed_bound
-
-    if settings.budget is None:
-        chosen, proven = choose(space, balls, settings.k)
-    elif found := choose_within(space, balls, settings.k, settings.budget, settings.epsilon):
-        chosen, proven = found[0], max(found[1], witnessed_bound(space, settings.k))
-    else:
-        return Summary(int(balls.links[:, COUNT].sum()), {"centers": []}, None)
-    return summary_of(space, chosen, max(bound, proven))
+def _fed(balls: Balls, room: int, threshold: float, block: Block) -> Balls | None:
+    """A copy outside the ladder after the block, or `None` if it failed."""
+    table = links, radii, sizes = _table_of(balls, room)
+    if _feed(table, 0, np.array([threshold]), block, 0).item() >= 0:
+        return None
+    return Balls(links[0, : sizes[0]].copy(), radii[0, : sizes[0]].copy())

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import Columns, Metric, Records
+from streamkit.api import Certificate, Columns, Metric, Records, Summary
+from streamkit_clustering.centers import Centers
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -26,6 +27,10 @@ class Balls(NamedTuple):
         links = np.ones((stop - start, 3), np.int64)
         links[:, CENTER] = links[:, CHEAPEST] = np.arange(start, stop)
         return cls(links, np.zeros(stop - start))
+
+    @property
+    def radius(self) -> float:
+        return float(self.radii.max(initial=0))
 
 
 def kept_columns(records: Records) -> Columns:
@@ -60,6 +65,18 @@ class Space:
 
     def below(self, distance: float) -> float:
         return self.metric.below(distance, 4)
+
+    def summary(self, balls: Balls, lower_bound: float) -> Summary:
+        """The summary whose centers are those of the balls."""
+        at, columns = balls.links[:, CENTER], self.columns
+        radii = [self.above(radius) for radius in balls.radii.tolist()]
+        positions, counts = columns["position"][at], balls.links[:, COUNT]
+        ids = columns["id"][at] if "id" in columns else None
+        result = Centers(columns["data"][at], positions, ids, counts, np.array(radii)).result()
+        if "cost" in columns:
+            for center, cost in zip(result["centers"], self.costs[at[np.argsort(positions)]].tolist(), strict=True):
+                center["cost"] = cost
+        return Summary(int(counts.sum()), result, Certificate(max(radii), lower_bound))
 
 
 def _remembering(metric: Metric, columns: Columns, known: dict[tuple[int, int], float]) -> Any:

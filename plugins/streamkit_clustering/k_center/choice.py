@@ -1,15 +1,16 @@
 """The choice of centers for balls that are all at hand: a short stream's records, or what a long one has left."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamkit.api import Certificate, Summary
+from streamkit.api import Columns, Summary, UsageError
 from streamkit_clustering.centers import Centers
 from streamkit_clustering.k_center import covering
-from streamkit_clustering.k_center.balls import CENTER, CHEAPEST, COUNT, Balls, Space
+from streamkit_clustering.k_center.balls import CENTER, CHEAPEST, COUNT, Balls, Floats, Integers, Space
+from streamkit_clustering.k_center.settings import KCenterSettings
 
 _FIRST = np.zeros(1, np.int64)
 _ROUNDS, _PYTHON_ROUNDS = 8, 2
@@ -67,16 +68,55 @@ def choose_within(space: Space, balls: Balls, k: int, budget: float, epsilon: fl
     return gathered(space, sites, cover), bound
 
 
-def summary_of(space: Space, balls: Balls, lower_bound: float) -> Summary:
-    at, columns = balls.links[:, CENTER], space.columns
-    radii = [space.above(radius) for radius in balls.radii.tolist()]
-    positions, counts = columns["position"][at], balls.links[:, COUNT]
-    ids = columns["id"][at] if "id" in columns else None
-    result = Centers(columns["data"][at], positions, ids, counts, np.array(radii)).result()
-    if "cost" in columns:
-        for center, cost in zip(result["centers"], columns["cost"][at[np.argsort(positions)]].tolist(), strict=True):
-            center["cost"] = cost
-    return Summary(int(counts.sum()), result, Certificate(max(radii), lower_bound))
+def filled_up(space: Space, balls: Balls, finer: Balls, k: int) -> Balls:
+    """Spends unused centers on the farthest of some finer balls that hold the same records.
+
+    The true radius can only fall. The given balls still hold every record, and the finer ones give the counts.
+    """
+    size = len(balls.radii)
+    both = Balls(np.concatenate([balls.links, finer.links]), np.concatenate([np.zeros(size), finer.radii]))
+    both.links[:size, COUNT] = 0
+    points = both.links[:, CENTER].copy()
+    cover = covering.farthest_first(space.oracle, points, both.radii, np.arange(size), k, space.costs[points], math.inf)
+    if len(cover[0]) == size:
+        return balls
+    links, radii = gathered(space, both, cover)
+    counts = links[:, COUNT]
+    for lone in np.flatnonzero(counts == 0):  # a center stands at least for itself
+        counts[counts.argmax()] -= 1
+        counts[lone] = 1
+    return Balls(links, np.concatenate([balls.radii, radii[size:].clip(max=balls.radius)]))
+
+
+def summarize(settings: KCenterSettings, space: Space, balls: Balls, known_bound: float) -> Summary:
+    if settings.budget is None:
+        chosen, bound = choose(space, balls, settings.k)
+    elif found := choose_within(space, balls, settings.k, settings.budget, settings.epsilon):
+        chosen, bound = found[0], max(found[1], witnessed_bound(space, settings.k))
+    else:
+        return Summary(int(balls.links[:, COUNT].sum()), {"centers": []}, None)
+    return space.summary(chosen, max(known_bound, bound))
+
+
+def merged(settings: KCenterSettings, parts: Sequence[Summary]) -> Summary:
+    """Chooses among the centers of written summaries."""
+    if not all(part.result["centers"] for part in parts):
+        raise UsageError("a summary in which no record was affordable has no centers to merge; leave it out")
+    centers = Centers.of_parts(parts, settings.metric)
+    columns: Columns = {"data": centers.points, "position": centers.positions}
+    columns |= {} if centers.ids is None else {"id": centers.ids}
+    balls = Balls(Balls.of_records(0, len(centers.radii)).links, centers.radii)
+    balls.links[:, COUNT] = centers.counts
+    if settings.budget is None:
+        bound = max((part.certificate.lower_bound or 0.0 for part in parts if part.certificate), default=0.0)
+        return summarize(settings, Space(settings.metric, columns), balls, bound)
+    columns["cost"] = np.array([center["cost"] for part in parts for center in part.result["centers"]], np.float64)
+    space = Space(settings.metric, columns)
+    found = choose_within(space, balls, settings.k, settings.budget, settings.epsilon)
+    if not found:
+        raise UsageError("every center of these summaries costs more than their budget")
+    # A cheap record that no part wrote may beat any bound that rests on the budget.
+    return space.summary(found[0], witnessed_bound(space, settings.k))
 
 
 def _improve(space: Space, balls: Balls, cover: covering.Cover, budget: float) -> None:
@@ -85,7 +125,7 @@ def _improve(space: Space, balls: Balls, cover: covering.Cover, budget: float) -
     covering.improve(space.oracle, points, balls.radii, cover, space.costs[points], budget, rounds)
 
 
-def _with_cheapest_apart(balls: Balls) -> tuple[Balls, NDArray[np.int64]]:
+def _with_cheapest_apart(balls: Balls) -> tuple[Balls, Integers]:
     """The balls, with each cheapest record as a ball of its own so that it can be a center; and where those are."""
     apart = np.flatnonzero(balls.links[:, CHEAPEST] != balls.links[:, CENTER])
     extra = balls.links[apart][:, [CHEAPEST, COUNT, CHEAPEST]]
@@ -100,10 +140,10 @@ def _with_cheapest_apart(balls: Balls) -> tuple[Balls, NDArray[np.int64]]:
 def _affordable_seeds(space: Space, balls: Balls, k: int, budget: float, epsilon: float) -> tuple[list[int], float]:
     """Balls whose cheapest records are affordable and cover within 3g + 5 radii, for a g near one that is disproved."""
     points, costs = balls.links[:, CENTER].copy(), space.costs[balls.links[:, CHEAPEST]]
-    radius = float(balls.radii.max())
+    radius = balls.radius
 
     @cache
-    def row(ball: int) -> NDArray[np.float64]:
+    def row(ball: int) -> Floats:
         return covering.distances_from(space.oracle, points[ball], points)
 
     def attempt(guess: float) -> list[int] | None:
