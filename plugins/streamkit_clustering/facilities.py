@@ -70,12 +70,20 @@ class Facilities:
         columns = map(both, ("anchors", "totals", "sums", "points", "positions", "ids"))
         return type(self)(*columns, max(self.price, later.price), max(self.hops, later.hops))  # type: ignore[call-arg]
 
-    def with_records(self, space: Space, block: Records, points: Points, room: int, rng: np.random.Generator) -> Self:
-        """These facilities, and at most `room` more, with the block's records added. `points` are them, embedded."""
-        if len(self):
-            owners, distances = space.nearest(points, self.anchors)
-        else:
-            owners, distances = np.zeros(len(points), np.int64), np.full(len(points), np.inf)
+    def with_records(
+        self,
+        space: Space,
+        block: Records,
+        points: Points,
+        nearest: tuple[Indexes, Floats],
+        room: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        """These facilities, and at most `room` more, with the block's records added.
+
+        `points` are those records, embedded, and `nearest` their nearest anchors.
+        """
+        owners, distances = nearest
         opened, price = _open(space, points, None, owners, distances, len(self), self.price, room, rng)
         ids = None if block.ids is None else block.ids[opened]
         new = np.zeros((len(opened), 4)), None if self.sums is None else np.zeros((len(opened), points.shape[1]))
@@ -88,7 +96,7 @@ class Facilities:
 
     def reduced(self, space: Space, most: int, rng: np.random.Generator) -> tuple[Self, Indexes]:
         """At most `most` facilities for the same records, at a higher price, and the indexes that they had."""
-        owners, distances = np.zeros(len(self), np.int64), np.full(len(self), np.inf)
+        owners, distances = space.nearest(self.anchors, self.anchors[:0])
         kept, price = _open(space, self.anchors, self.weights, owners, distances, 0, 1.5 * self.price, most, rng)
         fewer = replace(self._emptied(kept), price=price, hops=self.hops + 1)
         facility_kernels.pour(fewer.totals, owners, distances, self.totals)
@@ -155,14 +163,19 @@ def _open(
         asking = rng.permutation(np.flatnonzero(distances > draws * price))
         if weights is not None:
             asking = asking[np.argsort(-weights[asking], kind="stable")]
-        opened, slots, reach = space.sift(points[asking], draws[asking] * price, most)
+        opened, slots, reach = space.sift(points, asking, draws[asking] * price, most)
         if len(opened) <= most:
             break
-        # Half of the opened points are so far apart that a price below this would not do.
+        # The points seen so far are a sample. All of them would need a price that is higher in proportion.
         worth = np.minimum(reach[opened], distances[asking[opened]]) * (
             1 if weights is None else weights[asking[opened]]
         )
-        price = max(2 * price, float(np.median(worth)))
+        seen = (
+            (opened[-1] + 1) / len(asking)
+            if weights is None
+            else weights[asking[: opened[-1] + 1]].sum() / weights.sum()
+        )
+        price = float(max(1.2 * price, np.median(worth)) / seen)
 
     def offer(rows: Indexes, slots: Indexes, reach: Floats) -> None:
         nearer = reach < distances[rows]

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from streamkit.api import kernel
 from streamkit.distances import CHEBYSHEV, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN
-from streamkit.distances.kernels import Points, distance, euclidean, squared
-from streamkit_clustering.tiles import LANES, scan
+from streamkit.distances.kernels import Points, distance, squared
+from streamkit_clustering.tiles import LANES, ROWS, scan
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
@@ -25,103 +25,139 @@ def _flat(code: int) -> int:
 
 
 @kernel
-def _tiles(count: int, width: int) -> Floats:
-    return np.full((count, width, LANES), np.inf)
+def _tiles(slots: int, width: int) -> Floats:
+    return np.zeros((-(-slots // LANES), width, LANES))
 
 
-@kernel(inline="always")
+@kernel(_nrt=False)
+def _clear(tiles: Floats, slots: int) -> int:
+    """Empties the tiles that hold so many slots, and returns their number."""
+    used = -(-slots // LANES)
+    for tile in range(used):
+        for c in range(tiles.shape[1]):
+            for lane in range(LANES):
+                tiles[tile, c, lane] = np.inf
+    return used
+
+
+@kernel(_nrt=False, forceinline=True)
 def _put(tiles: Floats, slot: int, points: Points, row: int) -> None:
+    tile, lane, at = np.uint64(slot // LANES), np.uint64(slot % LANES), np.uint64(row)  # unsigned: no wrapping
     for c in range(points.shape[1]):
-        tiles[slot // LANES, c, slot % LANES] = points[row, c]
+        tiles[tile, c, lane] = points[at, c]
+
+
+@kernel(_nrt=False)
+def _closest(code: int, tiles: Floats, used: int, points: Points, rows: Indexes, slots: Indexes) -> None:
+    """Sets `slots[row]`, for each of `rows`, to the slot in `tiles[:used]` that is nearest to that point."""
+    last = len(rows) - 1
+    for at in range(0, len(rows), ROWS):
+        some = rows[at], rows[min(at + 1, last)], rows[min(at + 2, last)], rows[min(at + 3, last)]
+        keys, found = scan(code, tiles, used, points, some, None)
+        slots[some[0]], slots[some[1]], slots[some[2]], slots[some[3]] = found
+        if code == EUCLIDEAN and min(keys) < UNDERFLOW:  # squares cannot tell such distances apart
+            found = scan(CHEBYSHEV, tiles, used, points, some, None)[1]
+            for lane in range(ROWS):
+                if keys[lane] < UNDERFLOW:
+                    slots[some[lane]] = found[lane]
 
 
 @kernel
-def _closest(code: int, tiles: Floats, start: int, stop: int, points: Points, row: int) -> int:
-    key, slot = scan(code, tiles, start, stop, points, row, None)
-    if key < UNDERFLOW and code == EUCLIDEAN:
-        return scan(CHEBYSHEV, tiles, start, stop, points, row, None)[1]
-    return slot
-
-
-@kernel
-def _cells(code: int, points: Points, sites: Points, cells: int) -> Indexes:
-    """Each point's nearest pivot. The pivots are `cells` evenly spaced sites."""
-    pivots, found = _tiles(-(-cells // LANES), sites.shape[1]), np.zeros(len(points), np.int64)
+def _by_cell(homes: Indexes, cells: int) -> tuple[Indexes, Indexes]:
+    """The indexes of `homes` sorted by cell, and where each cell starts among them."""
+    order, starts = np.empty(len(homes), np.int64), np.zeros(cells + 2, np.int64)
+    for cell in homes:
+        starts[cell + 2] += 1
     for cell in range(cells):
-        _put(pivots, cell, sites, cell * len(sites) // cells)
-    for i in range(len(points) if cells > 1 else 0):
-        found[i] = _closest(code, pivots, 0, len(pivots), points, i)
-    return found
+        starts[cell + 2] += starts[cell + 1]
+    for i, cell in enumerate(homes):
+        order[starts[cell + 1]] = i
+        starts[cell + 1] += 1
+    return order, starts
 
 
 @kernel
 def nearest(code: int, points: Points, sites: Points, cells: int) -> tuple[Indexes, Floats]:
-    """Each point's nearest site among those that share its pivot, and its distance."""
-    flat = _flat(code)
-    homes = _cells(flat, sites, sites, cells)
+    """Each point's nearest site among those that share its pivot, and its distance. Pivots are evenly spaced sites."""
+    flat, tiles = _flat(code), _tiles(len(sites), sites.shape[1])
+    homes, owners = np.zeros(len(sites), np.int64), np.zeros(len(points), np.int64)
+    if cells > 1:
+        used = _clear(tiles, cells)
+        for cell in range(cells):
+            _put(tiles, cell, sites, cell * len(sites) // cells)
+        _closest(flat, tiles, used, sites, np.arange(len(sites)), homes)
+        _closest(flat, tiles, used, points, np.arange(len(points)), owners)
+        for cell in range(cells):
+            homes[cell * len(sites) // cells] = cell  # no cell is empty, even where pivots coincide
+    (members, first_member), (visitors, first_visitor) = _by_cell(homes, cells), _by_cell(owners, cells)
+    distances = np.empty(len(points))
     for cell in range(cells):
-        homes[cell * len(sites) // cells] = cell  # no cell is empty, even where pivots coincide
-    starts, filled = np.zeros(cells + 1, np.int64), np.zeros(cells, np.int64)
-    for cell in homes:
-        starts[cell + 1] += 1
-    for cell in range(cells):
-        starts[cell + 1] = starts[cell] - (-starts[cell + 1] // LANES)
-    tiles, held = _tiles(starts[cells], sites.shape[1]), np.zeros(starts[cells] * LANES, np.int64)
-    for site, cell in enumerate(homes):
-        slot = starts[cell] * LANES + filled[cell]
-        _put(tiles, slot, sites, site)
-        held[slot] = site
-        filled[cell] += 1
-    owners, distances = _cells(flat, points, sites, cells), np.empty(len(points))
-    for i in range(len(points)):
-        owners[i] = held[_closest(flat, tiles, starts[owners[i]], starts[owners[i] + 1], points, i)]
-    for i in range(len(points)):
-        owner = owners[i]
-        distances[i] = (
-            euclidean(points, i, sites, owner) if code == EUCLIDEAN else distance(code, points, i, sites, owner)
-        )
+        held = members[first_member[cell] : first_member[cell + 1]]
+        rows = visitors[first_visitor[cell] : first_visitor[cell + 1]]
+        used = _clear(tiles, len(held))
+        for slot, site in enumerate(held):
+            _put(tiles, slot, sites, site)
+        _closest(flat, tiles, used, points, rows, owners)
+        for i in rows:
+            owners[i] = held[owners[i]]
+            distances[i] = distance(code, points, i, sites, owners[i])
     return owners, distances
 
 
 @kernel
-def sift(code: int, points: Points, limits: Floats, most: int) -> tuple[Indexes, Indexes, Floats]:
+def sift(code: int, points: Points, order: Indexes, limits: Floats, most: int) -> tuple[Indexes, Indexes, Floats]:
     """See `Space.sift`."""
-    flat, room = _flat(code), min(most + 1, len(points))
-    tiles, opened, count = _tiles(-(-room // LANES), points.shape[1]), np.zeros(room, np.int64), 0
-    owners, distances = np.zeros(len(points), np.int64), np.empty(len(points))
-    for i in range(len(points)):
-        distances[i] = np.inf
-        if count:
-            owners[i] = _closest(flat, tiles, 0, -(-count // LANES), points, i)
-            distances[i] = distance(code, points, i, points, opened[owners[i]])
-        if distances[i] > limits[i]:
-            _put(tiles, count, points, i)
-            owners[i], opened[count] = count, i
-            count += 1
-            if count > most:
-                break
+    room = min(most + 1, len(order))
+    tiles, opened, count = _tiles(room, points.shape[1]), np.zeros(room, np.int64), np.int64(0)
+    _clear(tiles, room)
+    slots, owners, distances = np.zeros(len(points), np.int64), np.zeros(len(order), np.int64), np.empty(len(order))
+    for start in range(0, len(order), ROWS):
+        scanned = count
+        _closest(_flat(code), tiles, -(-count // LANES), points, order[start : start + ROWS], slots)
+        for at in range(start, min(start + ROWS, len(order))):
+            row, distances[at] = order[at], np.inf
+            for step in range(scanned - (scanned > 0), count):  # the nearest of those scanned, then the ones since
+                slot = slots[row] if step < scanned else step
+                reach = distance(code, points, row, points, order[opened[slot]])
+                if reach < distances[at]:
+                    owners[at], distances[at] = slot, reach
+            if distances[at] > limits[at]:
+                _put(tiles, count, points, row)
+                owners[at], opened[count] = count, at
+                count += 1
+                if count > most:
+                    return opened, owners, distances
     return opened[:count], owners, distances
 
 
 @kernel
 def spacings(code: int, points: Points, groups: int) -> Floats:
     """See `Space.spacings`. On a sphere they are chords, which are shorter than arcs."""
-    flat, size = _flat(code), len(points) // groups + 1
-    tiles = _tiles(-(-size // LANES), points.shape[1])
-    least, found = np.empty(len(tiles) * LANES), np.empty(len(points))
+    flat, tiles = _flat(code), _tiles(len(points) // groups + 1, points.shape[1])
+    members, least = np.zeros((len(tiles) * LANES, points.shape[1])), np.empty(len(tiles) * LANES)
+    found = np.empty(len(points))
     for group in range(groups):
-        tiles.fill(np.inf)
-        for slot, i in enumerate(range(group, len(points), groups)):
-            least[slot] = scan(flat, tiles, 0, -(-slot // LANES), points, i, least)[0]
-            _put(tiles, slot, points, i)
-        for slot, i in enumerate(range(group, len(points), groups)):
-            found[i] = least[slot] if least[slot] > UNDERFLOW else 0.0
+        size = (len(points) - group + groups - 1) // groups
+        for slot in range(size):
+            for c in range(points.shape[1]):
+                members[slot, c] = points[np.uint64(group + slot * groups), c]
+        for slot in range(size):
+            _put(tiles, slot, members, slot)
+        last = size - 1
+        least.fill(np.inf)
+        for at in range(0, size, ROWS):
+            some = at, min(at + 1, last), min(at + 2, last), min(at + 3, last)
+            keys = scan(flat, tiles, at // LANES + 1, members, some, least)[0]
+            for lane in range(ROWS):
+                least[some[lane]] = min(least[some[lane]], keys[lane])
+        for slot in range(size):
+            found[group + slot * groups] = least[slot] if least[slot] > UNDERFLOW else 0.0
     for i in range(len(points) if flat == EUCLIDEAN else 0):
         found[i] = math.sqrt(found[i]) * (EARTH_RADIUS if code == HAVERSINE else 1.0)
     return found
 
 
-@kernel
+@kernel(_nrt=False)
 def pour(totals: Floats, owners: Indexes, distances: Floats, theirs: Floats) -> None:
     """Adds facilities with the totals `theirs` to their owners' totals, all but the squares. Records have none."""
     for i, owner in enumerate(owners):
@@ -133,7 +169,7 @@ def pour(totals: Floats, owners: Indexes, distances: Floats, theirs: Floats) -> 
         totals[owner, RADIUS] = max(totals[owner, RADIUS], radius + distances[i])
 
 
-@kernel
+@kernel(_nrt=False)
 def pour_records(totals: Floats, sums: Points, anchors: Points, owners: Indexes, points: Points) -> None:
     """Adds records to their owners' sums of offsets and of squares."""
     for i in range(len(points)):
@@ -143,7 +179,7 @@ def pour_records(totals: Floats, sums: Points, anchors: Points, owners: Indexes,
             sums[owner, c] += points[i, c] - anchors[owner, c]
 
 
-@kernel
+@kernel(_nrt=False)
 def squares_about(totals: Floats, sums: Points, anchors: Points, f: int, points: Points, i: int) -> float:
     """At least the sum of squared distances from the records of facility `f` to `points[i]`."""
     across = 0.0
@@ -154,7 +190,7 @@ def squares_about(totals: Floats, sums: Points, anchors: Points, f: int, points:
     return plain + 2 * across + plain * (1e-10 + weight * 2.0**-50) + weight * 1e-300
 
 
-@kernel
+@kernel(_nrt=False)
 def pour_facilities(
     totals: Floats, sums: Points, anchors: Points, owners: Indexes, theirs: Floats, their_sums: Points, points: Points
 ) -> None:
@@ -178,7 +214,7 @@ def elect(code: int, means: Points, holders: Points, owners: Indexes, points: Po
     return found
 
 
-@kernel
+@kernel(_nrt=False)
 def tighten(
     code: int, totals: Floats, sums: Points, anchors: Points, members: Indexes, centers: Points, costs: Floats
 ) -> None:

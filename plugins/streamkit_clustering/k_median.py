@@ -72,8 +72,10 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
         settings, metric = self.settings, self.settings.metric
         space, points, rng = space_of(metric), metric.embed(block.data), settings.rng(_TAKE, block.first)
         before = self._facilities if self.taken else Facilities.none(metric, block)
-        self._keep(before.with_records(space, block, points, settings.room(points[:1].size), rng), rng)
-        self._bound += spacing_bound(space, points, settings.k)
+        nearest = space.nearest(points, before.anchors)
+        bound = space.beside(lambda: spacing_bound(space, points, settings.k), points)
+        self._keep(before.with_records(space, block, points, nearest, settings.room(points[:1].size), rng), rng)
+        self._bound += bound()
 
     def absorb(self, later: Self) -> None:
         theirs = dataclasses.replace(later._facilities, positions=later._facilities.positions + self.taken)

@@ -1,8 +1,11 @@
 """The three searches that `k-median` needs, compiled for the bundled metrics and in Python for any other."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +16,10 @@ from streamkit_clustering.facility_kernels import Floats, Indexes
 
 Points = NDArray[Any]
 """Embedded by the metric."""
+T = TypeVar("T")
+
+_WORTH_A_THREAD = 2**16
+"""Coordinates in a block."""
 
 
 class Space:
@@ -30,6 +37,10 @@ class Space:
         """`stretch`, for points that lie no further apart than `diameter`."""
         return self.stretch
 
+    def beside(self, job: Callable[[], T], points: Points) -> Callable[[], T]:
+        """Starts a job over `points` on another thread, if that pays. Call what it returns for the job's result."""
+        return job
+
     def table(self, points: Points) -> Floats:
         """The distances between all pairs."""
         found = np.zeros((len(points), len(points)))
@@ -39,14 +50,17 @@ class Space:
 
     def nearest(self, points: Points, sites: Points, *, exact: bool = False) -> tuple[Indexes, Floats]:
         """Each point's nearest site and its distance. Unless `exact`, only sites that share its pivot are tried."""
+        if not len(sites):
+            return np.zeros(len(points), np.int64), np.full(len(points), np.inf)
         cells = 1 if exact or len(points) < len(sites) // 4 else _cell_count(len(sites))
         return self._nearest(points, sites, cells)
 
-    def sift(self, points: Points, limits: Floats, most: int) -> tuple[Indexes, Indexes, Floats]:
-        """Opens, in turn, each point with no open one found within its limit. Stops once more than `most` are open.
+    def sift(self, points: Points, order: Indexes, limits: Floats, most: int) -> tuple[Indexes, Indexes, Floats]:
+        """Opens each of `points[order]` that finds no open one within its limit, until more than `most` are open.
 
         Returns the opened points, each point's owner among them, and its distance to those opened before it.
         """
+        points = points[order]
         opened: list[int] = []
         cells: list[list[int]] = []  # the first to open are the pivots
         owners, distances = np.zeros(len(points), np.int64), np.full(len(points), np.inf)
@@ -113,21 +127,38 @@ class _CompiledSpace(Space):
         half = min(math.pi, diameter / (EARTH_RADIUS if self._code == HAVERSINE else 1) + 1e-9) / 2
         return min(self.stretch, self.spacing_stretch * half / math.sin(half))  # a small cap is nearly flat
 
+    def beside(self, job: Callable[[], T], points: Points) -> Callable[[], T]:
+        if not _threaded(points):
+            return job
+        pool = ThreadPoolExecutor(1, "streamkit-k-median")
+        started = pool.submit(job)
+        pool.shutdown(wait=False)
+        return started.result
+
     def table(self, points: Points) -> Floats:
         return self.metric.pairwise(points, points)
 
-    def sift(self, points: Points, limits: Floats, most: int) -> tuple[Indexes, Indexes, Floats]:
-        return facility_kernels.sift(self._code, points, limits, most)
+    def sift(self, points: Points, order: Indexes, limits: Floats, most: int) -> tuple[Indexes, Indexes, Floats]:
+        return facility_kernels.sift(self._code, points, order, limits, most)
 
     def spacings(self, points: Points, groups: int) -> Floats:
         return facility_kernels.spacings(self._code, points, groups)
 
     def _nearest(self, points: Points, sites: Points, cells: int) -> tuple[Indexes, Floats]:
-        return facility_kernels.nearest(self._code, points, sites, cells)
+        if not _threaded(points):
+            return facility_kernels.nearest(self._code, points, sites, cells)
+        half = len(points) // 2
+        later = self.beside(lambda: facility_kernels.nearest(self._code, points[half:], sites, cells), points)
+        owners, distances = zip(facility_kernels.nearest(self._code, points[:half], sites, cells), later(), strict=True)
+        return np.concatenate(owners), np.concatenate(distances)
 
 
 def space_of(metric: Metric) -> Space:
     return Space(metric) if metric.code is None else _CompiledSpace(metric, metric.code)
+
+
+def _threaded(points: Points) -> bool:
+    return bool(points.size >= _WORTH_A_THREAD and numba.config.NUMBA_NUM_THREADS > 1)
 
 
 def _cell_count(sites: int) -> int:
