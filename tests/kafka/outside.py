@@ -3,11 +3,13 @@
 import asyncio
 import json
 import uuid
+from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource
 from aiokafka.coordinator.protocol import ConsumerProtocol
+from aiokafka.errors import KafkaError
 
 from tests.folder import eventually
 
@@ -40,6 +42,16 @@ class Outside:
         (found,) = (t for t in self.admin(lambda admin: admin.describe_topics()) if t["topic"] == topic)
         return {partition["partition"]: partition["leader"] for partition in found["partitions"]}
 
+    def wait_for_replicas(self, count):
+        """Until every partition has so many in sync."""
+
+        def in_sync():
+            with suppress(KafkaError):
+                topics = self.admin(lambda admin: admin.describe_topics())
+                return {len(partition["isr"]) for topic in topics for partition in topic["partitions"]} == {count}
+
+        eventually(in_sync)
+
     def grow(self, topic, partitions):
         self.admin(lambda admin: admin.create_partitions({topic: NewPartitions(partitions)}))
         eventually(lambda: len(self.leaders(topic)) == partitions)
@@ -56,12 +68,17 @@ class Outside:
         self.admin(lambda admin: admin.delete_records({TopicPartition(topic, partition): RecordsToDelete(offset)}))
 
     def group_offsets(self, group):
-        found = self.admin(lambda admin: admin.list_consumer_group_offsets(group))
+        found = {}
+        with suppress(KafkaError):  # a coordinator may be moving or loading
+            found = self.admin(lambda admin: admin.list_consumer_group_offsets(group))
         return {place.partition: stored.offset for place, stored in found.items()}
 
     def shares(self, group):
         """The number of partitions of each member of a group that is not rebalancing."""
-        (reply,) = self.admin(lambda admin: admin.describe_consumer_groups([group]))
+        try:
+            (reply,) = self.admin(lambda admin: admin.describe_consumer_groups([group]))
+        except KafkaError:
+            return []
         _, _, state, _, _, members, *_ = reply.groups[0]
         shares = [ConsumerProtocol.ASSIGNMENT.decode(member[4]) for member in members if state == "Stable"]
         return sorted(len(share.partitions()) for share in shares)

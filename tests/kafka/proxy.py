@@ -38,11 +38,16 @@ class Proxy:
         self._target = ("127.0.0.1", target)
         self._traps = []
         self._lock = threading.Lock()
+        self._own = threading.local()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def trap(self, api, act, skip=0):
         self._traps.append(trap := Trap(api, act, skip))
         return trap
+
+    def hang_up(self):
+        """From within a trap: the client loses its connection, while the request can still be delivered."""
+        self._own.client.shutdown(socket.SHUT_RDWR)
 
     def close(self):
         with suppress(OSError):
@@ -56,6 +61,7 @@ class Proxy:
 
     def _serve(self, client):
         """A broker answers a connection's requests one by one, so this can too."""
+        self._own.client = client
         with client, suppress(OSError), socket.create_connection(self._target) as broker:
             while True:
                 request = _frame(client)

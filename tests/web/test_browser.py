@@ -81,10 +81,10 @@ def test_every_type_is_drawn_and_users_text_stays_text(page, folder, rng):
     expect(histogram.locator(".ytitle")).to_contain_text(MARKUP[:45])
     expect(histogram.locator(".words")).to_contain_text("No value is further than")
     assert traces(histogram)[1]["x"][0] == "2026-01-01 00:00:00"  # whatever the browser's zone
-    expect(cover.locator("figcaption")).to_contain_text("Projected from 3 dimensions")
+    expect(cover.locator("figcaption").first).to_contain_text("Projected from 3 dimensions")
     cover.locator(".scatterlayer .point").first.hover(force=True)
     expect(cover.locator(".hovertext")).to_contain_text(MARKUP)
-    cover.get_by_text("Numbers").click()
+    cover.get_by_text("Numbers").first.click()
     expect(cover.locator("td").first).to_have_text(MARKUP)
     expect(page.locator("section", has_text="closest pair")).to_contain_text(f"is {MARKUP} and")
     assert page.locator("main img, main a[href], pre:visible").count() == 0

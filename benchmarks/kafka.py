@@ -1,0 +1,134 @@
+"""Kafka to Kafka on a real broker, which shares the machine. Every command is timed whole, with a warm cache."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+from aiokafka import AIOKafkaProducer
+
+from benchmarks.harness import PEER_PYTHON, ROOT, STREAMKIT, Figure, best_of, command, speed
+from benchmarks.readings import readings
+from deploy.kafka.broker import Cluster
+from tests.kafka.outside import Outside
+
+PEERS = ROOT / "benchmarks/peers"
+WORK = "Hourly `max-error`, 16 buckets, 3 M records, 100 keys, Kafka to Kafka, exactly once"
+RECORDS, KEYS, PARTITIONS = 3_000_000, 100, 4
+SOURCE = "readings"
+
+Extremes = list[tuple[str, float, float, int]]
+
+
+def run() -> Iterator[Figure]:
+    with TemporaryDirectory() as name, Cluster(Path(name), fast=True) as cluster:
+        bench = _Bench(Path(name), cluster.servers, readings(RECORDS, KEYS))
+        ours = bench.ours(1)
+        yield speed(WORK, "a bare aiokafka `getmany` loop, the limit", ours, bench.bare(), 0.4, 0.8)
+        yield speed(WORK, "Bytewax, at least once, folding only min, max and count", ours, bench.bytewax(), 2, 4)
+        yield speed(WORK, "Quix Streams, two instances, likewise folding, one run", ours, bench.quix(), 10, 30)
+        yield speed(WORK + ", two replicas", "one replica, on the same cores", bench.ours(2), ours, None, None)
+
+
+class _Bench:
+    def __init__(self, folder: Path, servers: str, table: pl.DataFrame) -> None:
+        self._folder, self._servers, self._kafka = folder, servers, Outside(servers)
+        self._kafka.create(SOURCE, PARTITIONS)
+        asyncio.run(_produce(servers, table))
+        self._expected = _extremes(table)
+        last_hour = table["ts"].max() // 3600 * 3600
+        self._closed = _extremes(table.filter(pl.col("ts") < last_hour))
+
+    def _sink(self) -> str:
+        self._kafka.create(topic := f"out-{uuid.uuid4().hex[:8]}")
+        return topic
+
+    def _best(self, work: Callable[[str], object], result: Callable[[object], tuple]) -> float:
+        """Of three runs, each into a new topic, which is checked."""
+        times = []
+        for sink in [self._sink() for _ in range(3)]:
+            times.append(best_of(lambda sink=sink: work(sink), 1)[0])
+            assert sorted(map(result, self._kafka.lines(sink))) == self._expected, "the results are wrong"
+        return min(times)
+
+    def ours(self, replicas: int) -> float:
+        def drain(sink: str) -> None:
+            pipeline = {
+                "name": sink,
+                "source": {"kafka": {"servers": self._servers, "topic": SOURCE}},
+                "key": "kafka.key",
+                "time": "ts",
+                "window": "1h",
+                "summaries": {"shape": {"type": "max-error", "value": "value", "buckets": 16}},
+                "sink": {"kafka": {"topic": sink}},
+                "http": False,
+            }
+            (path := self._folder / "hourly.yaml").write_text(json.dumps(pipeline))
+            for replica in [_start([STREAMKIT, "run", path, "--drain"]) for _ in range(replicas)]:
+                said = replica.communicate()[1]
+                assert replica.returncode == 0, said
+
+        def result(line: dict) -> tuple:
+            buckets = line["result"]["buckets"]
+            return line["key"], min(b["min"] for b in buckets), max(b["max"] for b in buckets), line["count"]
+
+        return self._best(drain, result)
+
+    def bare(self) -> float:
+        arguments = [sys.executable, PEERS / "getmany_kafka.py", self._servers, SOURCE, str(RECORDS)]
+        return best_of(lambda: command(arguments))[0]
+
+    def bytewax(self) -> float:
+        """The better of one worker and two."""
+
+        def once(sink: str, workers: int) -> None:
+            arguments = [PEER_PYTHON, "-m", "bytewax.run", "bytewax_kafka:flow", "-w", str(workers)]
+            command(["env", f"SERVERS={self._servers}", f"SOURCE={SOURCE}", f"SINK={sink}", *arguments], cwd=PEERS)
+
+        return min(self._best(lambda sink, workers=workers: once(sink, workers), tuple) for workers in (1, 2))
+
+    def quix(self) -> float:
+        """It has no end of input, so it is timed until it has committed every hour but the last."""
+        sink, began = self._sink(), time.perf_counter()
+        script = [PEER_PYTHON, PEERS / "quix_kafka.py", self._servers, SOURCE, sink]
+        instances = [_start([*script, self._folder / f"quix-{number}"]) for number in range(2)]
+        try:
+            while len(lines := self._kafka.lines(sink)) < len(self._closed):
+                for instance in instances:
+                    assert instance.poll() is None, instance.communicate()[1]
+                time.sleep(1)
+            seconds = time.perf_counter() - began
+        finally:
+            for instance in instances:
+                instance.kill()
+                instance.communicate()
+        assert sorted(map(tuple, lines)) == self._closed, "the results are wrong"
+        return seconds
+
+
+def _start(arguments: Sequence[str | Path]) -> subprocess.Popen[str]:
+    return subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+
+
+def _extremes(table: pl.DataFrame) -> Extremes:
+    value = pl.col("value")
+    hours = table.group_by("sensor", pl.col("ts") // 3600).agg(low=value.min(), high=value.max(), count=pl.len())
+    return sorted(hours.drop("ts").rows())
+
+
+async def _produce(servers: str, table: pl.DataFrame) -> None:
+    """Uncompressed batches of 200 records, about the 16 KB of a producer with its default settings."""
+    async with AIOKafkaProducer(bootstrap_servers=servers, max_batch_size=1 << 20) as producer:
+        for partition in range(PARTITIONS):
+            share = table.gather_every(PARTITIONS, partition)  # each key stays in one partition
+            for rows in share.iter_slices(200):
+                batch = producer.create_batch()
+                for key, value in zip(rows["sensor"], rows.write_ndjson().encode().splitlines(), strict=True):
+                    batch.append(key=key.encode(), value=value, timestamp=None)
+                await (await producer.send_batch(batch, SOURCE, partition=partition))

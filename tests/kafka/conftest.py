@@ -1,0 +1,25 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.kafka.lab", "tests.kafka.outside")
+
+from tests.kafka.brokers import broker  # noqa: E402, F401
+from tests.kafka.lab import Lab  # noqa: E402
+
+
+@pytest.fixture
+def labs(folder):
+    """Makes labs, whose replicas end with the test."""
+    made = []
+
+    def make(*servers):
+        made.append(Lab(folder, *servers))
+        return made[-1]
+
+    yield make
+    for lab in made:
+        lab.close()
+
+
+@pytest.fixture
+def lab(labs, broker):  # noqa: F811
+    return labs(broker.servers)

@@ -1,0 +1,311 @@
+"""Each fault ends with the output of an undisturbed run. `make test` runs a quick set, and `make faults` all."""
+
+import resource
+import threading
+import time
+import uuid
+from typing import NamedTuple
+
+import pytest
+
+from deploy.kafka.broker import NEWEST, OLDEST, Cluster, free_ports
+from tests.folder import eventually
+from tests.kafka.brokers import HASTY, shared_broker
+from tests.kafka.probes import ready
+from tests.kafka.proxy import Api, Proxy
+
+KILLS = 50
+"""For each release and each kind of key."""
+
+
+class Run(NamedTuple):
+    version: str
+    thorough: bool
+
+
+QUICK = [pytest.param(Run(NEWEST, False), id="quick", marks=pytest.mark.xdist_group("kafka"))]
+THOROUGH = [
+    pytest.param(Run(version, True), id=version, marks=[pytest.mark.faults, pytest.mark.xdist_group(version)])
+    for version in (NEWEST, OLDEST)
+]
+always = pytest.mark.parametrize("run", QUICK + THOROUGH)
+only_thorough = pytest.mark.parametrize("run", THOROUGH)
+
+
+@pytest.fixture
+def cluster(run, pytestconfig, tmp_path_factory):
+    return shared_broker(pytestconfig, tmp_path_factory, run.version)
+
+
+@pytest.fixture
+def proxy(cluster):
+    proxy = Proxy(cluster.proxy_port, cluster.ports["PROXIED"][0])
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture
+def lab(labs, cluster, proxy):
+    return labs(cluster.servers, proxy.servers)
+
+
+@always
+def test_a_kill_at_every_step_of_a_commit(run, lab, proxy):
+    steps = [(Api.PRODUCE, 0, True), (Api.END_TRANSACTION, 0, False), (Api.END_TRANSACTION, 0, True)]
+    if run.thorough:
+        requests = [(api, 0) for api in Api] + [(Api.PRODUCE, 1)]
+        steps = [(api, skip, delivered) for api, skip in requests for delivered in (False, True)]
+    lab.prepare(partitions=1)
+    replica = lab.start()
+    lab.feed()
+    lab.catch_up()
+    replica.stop()
+    for api, skip, delivered in steps:
+        lab.feed()
+        started = []
+
+        def kill(deliver, delivered=delivered, started=started):
+            if delivered:
+                deliver()
+            eventually(lambda: started)[0].kill()
+
+        trap = proxy.trap(api, kill, skip)
+        started.append(lab.start())
+        while not trap.done.wait(5):  # a commit may go in a single produce request
+            assert started[0].running or trap.sprung.is_set(), started[0].log
+            lab.feed()
+    lab.assert_exactly_once()
+
+
+@always
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("key", ["kafka.key", "k"])
+def test_random_kills(run, lab, rng, key):
+    lab.prepare(key=key, emit_every="100ms", source={"session_timeout": "1s"})
+    replicas = [lab.start(), lab.start()]
+    for _ in range(KILLS if run.thorough else 3):
+        lab.feed(200)
+        lab.catch_up()  # so that no kill is spent on a replica that has not begun to work
+        lab.feed(200)
+        time.sleep(rng.uniform(0, 0.4))
+        victim = replicas.pop(0)  # the older one, which holds the task if there is only one
+        assert victim.running, victim.log
+        victim.kill()
+        replicas.append(lab.start())
+    for replica in replicas:
+        replica.stop()
+    lab.assert_exactly_once()
+
+
+def without_fencing():
+    from streamkit.topics.kafka import store
+
+    store.transactional_id = lambda *_: uuid.uuid4().hex
+
+
+def wake_a_zombie(lab, proxy, prepare=None):
+    """Freezes a replica as it begins a commit, and wakes it when another has committed the same records."""
+    lab.prepare(partitions=1)
+    zombie = lab.start(prepare=prepare)
+    lab.feed()
+    lab.catch_up()
+    woken = threading.Event()
+
+    def freeze(deliver):
+        zombie.freeze()
+        woken.wait(120)
+        return deliver()
+
+    frozen = proxy.trap(Api.ADD_PARTITIONS, freeze)
+    lab.feed()
+    assert frozen.sprung.wait(120)
+    heir = lab.start(prepare=prepare)
+    lab.catch_up()
+
+    def after_the_commit(deliver):  # the group must not be what stops the zombie
+        eventually(lambda: "goes back" in zombie.log or committed.done.is_set())
+        return deliver()
+
+    committed = proxy.trap(Api.END_TRANSACTION, lambda deliver: deliver())
+    rejoined = proxy.trap(Api.JOIN_GROUP, after_the_commit)
+    zombie.wake()
+    woken.set()
+    rejoined.wait()
+    lab.shared_as(0, 1)
+    heir.stop()
+    lab.feed()
+    lab.catch_up()  # the zombie is a replica like any other again
+    return zombie.stop()
+
+
+@always
+def test_a_replica_frozen_past_the_groups_timeout_is_fenced(lab, proxy):
+    assert "another replica has taken the task" in wake_a_zombie(lab, proxy)
+    lab.assert_exactly_once()
+
+
+@always
+def test_without_fencing_the_zombie_is_caught_writing_twice(lab, proxy):
+    wake_a_zombie(lab, proxy, prepare=without_fencing)
+    lab.drain()
+    (_, rejects), (_, expected) = lab.written(), lab.undisturbed()
+    ids = [line["id"] for line in lab.kafka.lines(lab.output)]
+    assert len(ids) > len(set(ids)) or len(rejects) > len(expected)
+    with pytest.raises(AssertionError):
+        lab.assert_exactly_once()
+
+
+@always
+def test_replicas_going_from_one_to_three_to_one_under_load(lab):
+    lab.prepare(partitions=6)
+    done = threading.Event()
+
+    def load():
+        while not done.wait(0.1):
+            lab.feed(200)
+
+    (feeder := threading.Thread(target=load)).start()
+    try:
+        first = lab.start()
+        lab.shared_as(6)
+        eventually(lambda: lab.kafka.lines(lab.output))
+        second, third = lab.start(), lab.start()
+        lab.shared_as(2, 2, 2)
+        lab.catch_up()
+        first.stop()
+        second.stop()
+        lab.shared_as(6)
+    finally:
+        done.set()
+        feeder.join()
+    lab.catch_up()
+    third.stop()
+    lab.assert_exactly_once()
+
+
+@always
+def test_a_commit_whose_reply_is_lost(lab, proxy):
+    replica = lab.prepare(partitions=1).start()
+    lab.feed()
+    lab.catch_up()
+    lost = proxy.trap(Api.END_TRANSACTION, lambda deliver: deliver() and None)
+    lab.feed()
+    lost.wait()
+    lab.feed()
+    lab.catch_up()
+    assert "the reply was lost" in replica.stop()
+    lab.assert_exactly_once()
+
+
+@always
+def test_a_commit_that_is_delayed_does_not_commit_half_of_the_next(lab, proxy):
+    replica = lab.prepare(partitions=1).start()
+    lab.feed()
+    lab.catch_up()
+    replies = []
+
+    def delay(deliver_commit):
+        def amid_the_next(deliver):
+            deliver()
+            replica.kill()
+            replies.append(deliver_commit())
+
+        halfway = proxy.trap(Api.PRODUCE, amid_the_next)
+        proxy.hang_up()
+        halfway.wait()
+
+    delayed = proxy.trap(Api.END_TRANSACTION, delay)
+    while not delayed.done.wait(0.5):
+        lab.feed()
+    assert replies[0][-2:] != b"\0\0", "the broker took the stale commit"
+    lab.assert_exactly_once()
+
+
+@always
+def test_a_broker_restart(run, lab, cluster):
+    (port,) = free_ports(1)
+    replica = lab.prepare(http={"listen": f"127.0.0.1:{port}"}).start()
+    (node,) = cluster.nodes
+    for _ in range(2 if run.thorough else 1):
+        eventually(lambda: ready(port))
+        lab.feed(3000)
+        node.kill()
+        try:
+            eventually(lambda: ready(port) is False and "cannot reach Kafka" in replica.log)
+        finally:
+            node.start()
+            node.wait_until_ready()
+        lab.feed()
+        lab.catch_up()
+    eventually(lambda: ready(port))
+    assert "in reach again" in replica.stop()
+    lab.assert_exactly_once()
+
+
+@only_thorough
+def test_leaders_and_coordinators_change(run, labs, tmp_path):
+    settings = HASTY | {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
+    with Cluster(tmp_path / "cluster", version=run.version, nodes=3, settings=settings) as cluster:
+        lab = labs(cluster.servers).prepare(partitions=3)
+        replicas = [lab.start(), lab.start()]
+        lab.feed()
+        lab.catch_up()
+        for number, node in enumerate(cluster.nodes):  # all in turn, so every leader and coordinator is hit
+            lab.feed(3000)
+            node.kill()
+            lab.kafka.wait_for_replicas(2)
+            assert number not in lab.kafka.leaders(lab.input).values()
+            lab.feed()
+            lab.catch_up()
+            node.start()
+            node.wait_until_ready()
+            lab.kafka.wait_for_replicas(3)
+        for replica in replicas:
+            replica.stop()
+        lab.assert_exactly_once()
+
+
+@always
+def test_a_message_too_large_commits_nothing_until_the_limit_is_raised(lab):
+    lab.kafka.create(lab.output, settings={"max.message.bytes": "5000"})
+    lab.prepare(partitions=1).feed()
+    lab.send([record | {"k": "long" * 2000} for record in lab.readings(1)])
+    assert "max.message.bytes" in lab.drain(status=1)
+    lab.kafka.configure(lab.output, {"max.message.bytes": "50000"})
+    lab.assert_exactly_once()
+
+
+def with_a_small_disk():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+
+@always
+def test_a_full_disk(lab):
+    lab.prepare(sink={"file": "out.jsonl"}).feed()
+    replica = lab.start()
+    lab.catch_up()
+    replica.stop()
+    lab.feed(8000)
+    assert "too large" in lab.start(prepare=with_a_small_disk).ends(1)
+    lab.assert_exactly_once()
+
+
+@always
+def test_compaction_of_the_state_in_mid_run(run, lab):
+    eager = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "1000"}
+    lab.kafka.create(lab.state, settings={"cleanup.policy": "compact", **eager})
+    lab.prepare(partitions=1)
+    for turn in range(6 if run.thorough else 2):
+        replica = lab.start()
+        for _ in range(3):
+            lab.feed()
+            lab.catch_up()
+        replica.kill() if turn % 2 else replica.stop()
+
+    def compacted():
+        checkpoints = [m for m in lab.kafka.messages(lab.state, "read_uncommitted") if b"checkpoint" in m.key]
+        return len(checkpoints) <= 3
+
+    eventually(compacted)
+    lab.feed()
+    lab.assert_exactly_once()

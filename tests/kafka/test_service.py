@@ -1,0 +1,204 @@
+"""The service on a real broker, with nothing going wrong but its input and its settings."""
+
+import json
+
+import pytest
+from aiokafka.partitioner import DefaultPartitioner
+
+from deploy.kafka.broker import free_ports
+from tests.folder import eventually
+from tests.kafka.lab import START, SUMMARIES
+from tests.kafka.probes import ready
+
+pytestmark = pytest.mark.xdist_group("kafka")
+
+SHAPE = {"shape": SUMMARIES["shape"]}
+
+
+def counted(lab):
+    return sum(line["count"] for line in lab.written()[0] if line["summary"] == "shape")
+
+
+def comparable(lines):
+    return sorted(json.dumps([line[n] for n in ("summary", "key", "window", "count", "result")]) for line in lines)
+
+
+def from_a_file(folder, records, **sections):
+    source = {"file": folder.jsonl("all.jsonl", records)}
+    sections = {"key": "k", "time": "ts", "window": "1h", "summaries": SUMMARIES} | sections
+    folder.streamkit("run", folder.pipeline("file.yaml", source=source, sink={"file": "file.jsonl"}, **sections))
+    return comparable(folder.lines("file.jsonl"))
+
+
+def test_a_topic_gives_what_a_file_of_its_records_gives_in_every_codec(lab):
+    lab.kafka.create(lab.output, 3)
+    records = lab.prepare().readings(3000)
+    for turn, codec in enumerate([None, "gzip", "snappy", "lz4", "zstd"]):
+        lab.send(records[600 * turn : 600 * turn + 600], compression_type=codec)
+    for _ in range(2):  # the second run finds nothing to do
+        lab.drain()
+        assert comparable(lab.kafka.lines(lab.output)) == from_a_file(lab.folder, records)
+    for message in lab.kafka.messages(lab.output):
+        assert message.key.decode() == json.loads(message.value)["key"]
+        assert message.partition == DefaultPartitioner()(message.key, [0, 1, 2], [])
+    assert sum(lab.kafka.group_offsets(lab.name).values()) == 3000
+    assert lab.kafka.settings(lab.state)["cleanup.policy"] == "compact"
+
+
+def test_aborted_messages_are_unseen_and_poison_costs_one_record(lab):
+    records = lab.prepare().readings(900)
+    lab.send(records[:300], end="commit")
+    lab.send([record | {"v": 1e9} for record in records[300:]], end="abort")
+    lab.kafka.send(lab.input, [(b"k1", b"{oops"), (b"k1", None), (b"k1", b"\xff\xfe"), (b"k1", b"[" * 100_000)])
+    lab.send(records[300:])
+    lab.send(records[:5], end="abort")
+    lab.drain()
+    results, rejects = lab.written()
+    assert comparable(results) == from_a_file(lab.folder, records)
+    assert [line["reason"] for line in rejects] == ["malformed"] * 3
+
+
+def test_one_key_spread_over_partitions_is_read_in_step(lab):
+    records = [{"ts": START + i, "v": i * i % 97, "pad": "x" * 900} for i in range(30_000)]
+    lab.prepare(partitions=3, key=None, summaries=SHAPE)
+    for partition, share in enumerate([records[0::4], records[1::2], records[2::4]]):  # more than one fetch each
+        messages = [(None, json.dumps(record).encode()) for record in share]
+        if partition == 0:
+            messages.insert(1, (None, json.dumps({"ts": 4 * START, "v": 0}).encode()))
+        lab.kafka.send(lab.input, messages, partition=partition, compression_type="lz4", max_batch_size=200_000)
+    lab.drain()
+    results, rejects = lab.written()
+    assert [line["reason"] for line in rejects] == ["future"]
+    assert comparable(results) == from_a_file(lab.folder, records, key=None, summaries=SHAPE)
+
+
+@pytest.mark.parametrize(("key", "to_file"), [("kafka.key", False), ("kafka.key", True), ("k", False)])
+def test_start_latest_holds_through_a_crash_and_a_new_partition_is_read_whole(lab, key, to_file):
+    lab.prepare(partitions=2, key=key, source={"start": "latest"}, **{"sink": {"file": "out.jsonl"}} if to_file else {})
+    lab.send(lab.readings(100))
+    replica = lab.start()
+    lab.catch_up()
+    replica.kill()
+    lab.send(lab.readings(20))
+    lab.kafka.grow(lab.input, 3)
+    lab.send([record | {"k": "new"} for record in lab.readings(3)], partition=2)
+    replica = lab.start()
+    lab.catch_up()
+    lab.kafka.grow(lab.input, 4)
+    lab.send([record | {"k": "newer"} for record in lab.readings(4)], partition=3)
+    lab.catch_up()
+    replica.stop()
+    lab.drain()
+    assert counted(lab) == 27
+
+
+def test_a_gap_is_named_and_can_be_skipped(lab):
+    lab.prepare(partitions=1).send(lab.readings(100))
+    lab.drain()
+    lab.send(lab.readings(100))
+    lab.kafka.delete_before(lab.input, 0, 130)
+    log = lab.drain(status=1)
+    assert "offsets 100 to 129" in log
+    assert "--skip-gap" in log
+    assert "offsets 100 to 129" in lab.drain("--skip-gap")
+    assert counted(lab) == 170
+
+
+def test_a_drain_takes_every_task_from_running_replicas_and_gives_them_back(lab):
+    replica = lab.prepare().start()
+    lab.feed()
+    lab.catch_up()
+    lab.assert_exactly_once()
+    lab.shared_as(4)
+    lab.feed()
+    lab.catch_up()
+    replica.stop()
+
+
+def test_another_key_is_refused_until_a_reset_which_needs_all_replicas_stopped(lab):
+    replica = lab.prepare(key="k").start()
+    lab.send(lab.readings(100))
+    lab.catch_up()
+    assert "stop every replica" in lab.command("reset", "pipeline.yaml", "--yes").ends(1)
+    replica.kill()
+    lab.change(key="kafka.key")
+    assert "reset" in lab.drain(status=2)
+    assert counted(lab) == 0
+    lab.command("reset", "pipeline.yaml", "--yes").ends()
+    assert lab.kafka.group_offsets(lab.name) == {}
+    lab.drain()
+    assert counted(lab) == 100
+
+
+def test_state_and_results_larger_than_a_message_are_cut_and_come_back_whole(lab, rng):
+    small = {"max.message.bytes": "4000"}
+    lab.kafka.create(lab.state, settings={"cleanup.policy": "compact", **small})
+    lab.kafka.create(lab.output, settings=small)
+    lab.prepare(partitions=1, window="1d", summaries={"shape": {"type": "max-error", "value": "v", "buckets": 200}})
+    replica = lab.start()
+    lab.send([record | {"k": "a"} for record in lab.readings(2000)])
+    lab.catch_up()
+    replica.kill()
+    lab.send([record | {"k": "a"} for record in lab.readings(100)])
+    lab.drain()
+    chunks, ((whole,), _) = lab.kafka.lines(lab.output), lab.undisturbed()
+    assert [chunk["chunk"] for chunk in chunks] == [{"index": i, "of": len(chunks)} for i in range(len(chunks))]
+    assert len({chunk["id"] for chunk in chunks}) == len(chunks) > 3
+    assert [bucket for chunk in chunks for bucket in chunk["result"]["buckets"]] == whole["result"]["buckets"]
+    latest = {message.key: message.value for message in lab.kafka.messages(lab.state)}
+    assert any(key.endswith(b"/1") for key in latest)
+    assert not any(value for key, value in latest.items() if key.endswith(b"/1"))
+
+
+def test_state_that_has_lost_a_message_is_refused(lab):
+    replica = lab.prepare(partitions=1).start()
+    lab.feed()
+    lab.catch_up()
+    replica.stop()
+    keys = {message.key for message in lab.kafka.messages(lab.state) if message.key.startswith(b"entry/")}
+    latest = {message.key: message.value for message in lab.kafka.messages(lab.state)}
+    lab.kafka.send(lab.state, [(next(k for k in sorted(keys) if latest[k] and b"checkpoint" not in k), None)])
+    assert "lost part of the pipeline's state" in lab.drain(status=1)
+
+
+def test_a_state_topic_that_would_delete_or_is_someone_elses_is_refused(lab):
+    lab.kafka.create(lab.state, settings={"cleanup.policy": "compact,delete"})
+    assert "cleanup.policy=compact,delete" in lab.prepare(partitions=1).drain(status=1)
+    lab.kafka.configure(lab.state, {"cleanup.policy": "compact"})
+    lab.kafka.send(lab.state, [(b"theirs", b"precious")])
+    assert "not streamkit's" in lab.drain(status=1)
+    assert "not streamkit's" in lab.command("reset", "pipeline.yaml", "--yes").ends(1)
+    assert [message.value for message in lab.kafka.messages(lab.state)] == [b"precious"]
+
+
+def test_a_source_that_is_absent_or_deleted_is_named_and_never_created(lab):
+    assert f"{lab.input} does not exist" in lab.prepare(partitions=0).start().ends(1)
+    assert not [topic for topic in lab.kafka.topics() if topic.startswith(lab.name)]
+    replica = lab.prepare().start()
+    lab.feed()
+    lab.catch_up()
+    lab.kafka.admin(lambda admin: admin.delete_topics([lab.input]))
+    assert f"{lab.input} does not exist" in replica.ends(1)
+    assert lab.input not in lab.kafka.topics()
+
+
+def test_a_wrong_address_ends_a_drain_and_keeps_a_service_unready(lab):
+    dead, port = free_ports(2)
+    lab.prepare(partitions=0, source={"servers": f"127.0.0.1:{dead}"}, http={"listen": f"127.0.0.1:{port}"})
+    service = lab.start()
+    eventually(lambda: "cannot reach" in service.log)
+    assert ready(port) is False
+    lab.change(http=False)
+    for log in (lab.drain(status=1), service.stop()):
+        assert log.count(f"nothing listens at 127.0.0.1:{dead}") == 1
+
+
+@pytest.mark.parametrize("options", [(), ("--drain",)])
+def test_a_file_goes_to_a_topic_in_flat_rows(lab, options):
+    source = {"file": lab.folder.jsonl("in.jsonl", [*lab.readings(500), {"k": "a", "ts": "never"}])}
+    sink = {"kafka": {"servers": lab.servers, "topic": lab.output}, "flat": True}
+    lab.folder.pipeline(name=lab.name, source=source, key="k", time="ts", summaries=SHAPE, sink=sink, http=False)
+    lab.start(*options).ends()
+    rows = [row for row in lab.kafka.lines(lab.output) if row["final"]]
+    assert sum(row["last"] - row["first"] + 1 for row in rows) == 500
+    assert [line["reason"] for line in lab.kafka.lines(f"{lab.output}.rejected")] == ["invalid"]
