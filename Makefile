@@ -2,18 +2,25 @@
 SYSTEM_PYTHON ?= python3
 PYTHON := .venv/bin/python
 STREAMKIT := .venv/bin/streamkit
+INSTALL := $(PYTHON) -m pip install -q -c constraints.txt
+INSTALLED := .venv/.installed
 READY := .venv/.ready
 PEERS := .cache/peers/.ready
 
-.PHONY: demo test lint bench
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-demo: $(READY)
+.PHONY: demo test lint bench constraints
+
+demo: $(INSTALLED) ## Summarize made-up readings, check the certificates and write a report
 	@$(PYTHON) configs/generate.py
+	@$(STREAMKIT) summarize max-error configs/data/plant.csv --value temperature --where boiler=boiler-1 --buckets 16
+	@echo; echo "The pipeline configs/plant.yaml:"
 	@$(STREAMKIT) run configs/plant.yaml
 	@$(STREAMKIT) verify configs/plant.yaml
 	@$(STREAMKIT) report configs/out/plant.jsonl -o configs/out/plant.html
 
-test: lint kafka-jars test-tools
+test: lint kafka-jars test-tools ## Lint, and run the tests
 	$(PYTHON) -m pytest -n 2 --dist loadgroup
 
 lint: $(READY)
@@ -22,19 +29,29 @@ lint: $(READY)
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-bench: $(READY) $(PEERS) kafka-jars
-	$(PYTHON) -m pip install -q -c constraints.txt -e '.[bench]'
+bench: $(READY) $(PEERS) kafka-jars ## Run the benchmarks, or those in AREAS
+	$(INSTALL) -e '.[bench]'
 	$(PYTHON) -m benchmarks $(AREAS)
 
-$(READY): pyproject.toml constraints.txt
-	$(SYSTEM_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streamkit needs Python 3.11 or later; try make SYSTEM_PYTHON=python3.11")'
+constraints: ## Pin the newest versions
+	rm -rf .cache/pins && $(SYSTEM_PYTHON) -m venv .cache/pins
+	.cache/pins/bin/python -m pip install -q -e '.[dev,bench]'
+	{ echo '# The versions that development and the image use. `make constraints` writes this file.'; \
+	  .cache/pins/bin/python -m pip freeze --exclude-editable; } > constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(SYSTEM_PYTHON) -c 'import sys; sys.exit("streamkit needs Python 3.11 or later; try make SYSTEM_PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	test -x $(PYTHON) || $(SYSTEM_PYTHON) -m venv .venv
-	$(PYTHON) -m pip install -q -c constraints.txt -e '.[dev]'
-	touch $@
+	$(INSTALL) -e .
+	@touch $@
+
+$(READY): $(INSTALLED)
+	$(INSTALL) -e '.[dev]'
+	@touch $@
 
 $(PEERS): benchmarks/peers.txt
 	$(SYSTEM_PYTHON) -m venv .cache/peers
 	.cache/peers/bin/python -m pip install -q -r benchmarks/peers.txt
-	touch $@
+	@touch $@
 
--include deploy/kafka/kafka.mk deploy/tools.mk
+include deploy/kafka/kafka.mk deploy/tools.mk

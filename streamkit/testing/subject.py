@@ -118,9 +118,8 @@ class Run:
     def output(self) -> dict[str, Any]:
         """All that a user would have seen if the stream ended here."""
         summary, rows = self.summary(), [row._asdict() for row in self.all_rows()]
-        return {"count": summary.count, "certificate": summary.certificate} | plain(
-            {"result": summary.result, "rows": rows}
-        )
+        results = plain({"result": summary.result, "rows": rows})
+        return {"count": summary.count, "certificate": summary.certificate, **results}
 
     def restored(self, stored: dict[str, bytes]) -> "Run":
         """A new summarizer from the stored form of this one. `stored` holds the chunks of earlier commits."""
