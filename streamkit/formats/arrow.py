@@ -1,5 +1,6 @@
 """Small bridges between Arrow and NumPy."""
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,28 @@ Array: TypeAlias = Any
 """A `pyarrow.Array`."""
 Mask = NDArray[np.bool_]
 Int64s = NDArray[np.int64]
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _spare_pandas() -> None:
+    """Arrow's first conversion imports pandas, if it is installed, only to ask whether it was given a Series.
+
+    That takes longer than reading a million records. Arrow remembers that it found none, and still imports it
+    for `to_pandas` and `from_pandas`.
+    """
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(finder)
+
+
+_spare_pandas()
 
 
 def whole(cells: Any) -> Array:
