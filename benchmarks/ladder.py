@@ -2,8 +2,10 @@
 
 import csv
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,8 @@ from scipy.spatial.distance import cdist
 
 import streamkit
 from benchmarks.harness import DATA, Figure, best_of, speed
-from streamkit.api import Summary
+from streamkit.api import BlockSummarizer, Summary
+from streamkit_clustering.k_median import KMedian
 from streamkit_histograms import values_at
 
 Floats = NDArray[np.float64]
@@ -31,6 +34,17 @@ def summarize(kind: str, data: Floats, **settings: Any) -> Summary:
 def check(summary: Summary, true_error: float, ratio: float) -> None:
     certificate = summary.certificate
     assert certificate and certificate.ratio and true_error <= certificate.error and certificate.ratio <= ratio
+
+
+def quality(work: str, peer: str, ours: float, theirs: float, bar: float | None, goal: float | None) -> Figure:
+    return Figure(work, peer, ours / theirs, bar, goal, f"{ours:.5g} against {theirs:.5g}", True, "quality")
+
+
+@contextmanager
+def small_blocks(records: int = 32) -> Iterator[None]:
+    """Sends even a short data set down the streaming path."""
+    with patch.object(BlockSummarizer, "block_records", records), patch.object(KMedian, "block_records", records):
+        yield
 
 
 def max_error_speed() -> Figure:
@@ -72,12 +86,7 @@ def k_center_speed() -> Iterator[Figure]:
     theirs, radius = best_of(lambda: farthest_first(points, 32))
     work = "`k-center`, 200,000 × 64 on a 4-dimensional manifold, k = 32"
     yield speed(work, "offline farthest-first in NumPy", ours, theirs, 0.2, 1)
-    yield radius_figure(work, true_radius(summary, points), radius)
-
-
-def radius_figure(work: str, ours: float, theirs: float) -> Figure:
-    detail = f"{ours:.4g} against {theirs:.4g}"
-    return Figure(f"True radius of {work}", "offline farthest-first", ours / theirs, 1.1, 1, detail, True, "quality")
+    yield quality(f"True radius of {work}", "offline farthest-first", true_radius(summary, points), radius, 1.1, 1)
 
 
 def columns(path: Path, *names: str) -> Floats:
@@ -85,16 +94,21 @@ def columns(path: Path, *names: str) -> Floats:
         return np.array([[row[name] for name in names] for row in csv.DictReader(file)], np.float64)
 
 
-def k_center_quality(data: Path) -> Iterator[Figure]:
-    sets = {
+def point_sets(data: Path) -> dict[str, Floats]:
+    return {
         "pen digits": np.loadtxt(data / "vectors/pendigits.tra", delimiter=",")[:, :16].copy(),
         "earthquakes (degrees)": columns(data / "geo/usgs_all_month.csv", "latitude", "longitude"),
         "u1060": columns(data / "tsplib/u1060.csv", "x", "y"),
     }
-    for name, points in sets.items():
+
+
+def k_center_quality(data: Path) -> Iterator[Figure]:
+    for name, points in point_sets(data).items():
         for k in (10, 50):
-            ours = true_radius(summarize("k-center", points, k=k), points)
-            yield radius_figure(f"`k-center`, {name}, k = {k}", ours, farthest_first(points, k))
+            with small_blocks(512):
+                ours = true_radius(summarize("k-center", points, k=k), points)
+            work = f"True radius of `k-center`, {name}, k = {k}"
+            yield quality(work, "offline farthest-first", ours, farthest_first(points, k), 1.1, 1)
 
 
 def peer_errors(values: Floats) -> dict[str, float]:
@@ -117,7 +131,7 @@ def max_error_quality(data: Path) -> Iterator[Figure]:
         check(summary, ours, 1.1)
         for peer, theirs in peer_errors(values).items():
             work, bar = f"Largest error in {STORED} stored numbers, {path.stem}", 1 if "averages" in peer else None
-            yield Figure(work, peer, ours / theirs, bar, None, f"{ours:.4g} against {theirs:.4g}", True, "quality")
+            yield quality(work, peer, ours, theirs, bar, None)
 
 
 def run() -> Iterator[Figure]:

@@ -46,11 +46,7 @@ class YamlFile:
         except yaml.MarkedYAMLError as error:
             marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
             context = f" ({error.context} from line {marks[-1]})" if error.context else ""
-            hint = (
-                "indent with spaces"
-                if "'\\t'" in str(error.problem)
-                else "check the indentation, and quote text that holds : { } [ ] * or %"
-            )
+            hint = _hint(str(error.problem), content)
             raise UsageError(f"{self.path}:{marks[0]}: not valid YAML: {error.problem}{context}; {hint}") from None
         except yaml.YAMLError:
             raise UsageError(f"{self.path}: not a text file in UTF-8; save it with that encoding") from None
@@ -124,6 +120,16 @@ class YamlFile:
                 place, f"the environment variable {name} is not set; set it, or write ${{{name}:-default}}"
             )
         return self._environment[name]
+
+
+def _hint(problem: str, content: bytes) -> str:
+    if "'\\t'" in problem:
+        return "indent with spaces"
+    if "'`'" in problem:
+        return "remove the backticks"
+    if (at := content.find("\u00a0".encode())) >= 0:
+        return f"line {len(content[: at + 1].splitlines())} has a no-break space, as from a web page; type a plain one"
+    return "check the indentation, and quote text that holds : { } [ ] * or %"
 
 
 def _scalar(text: str) -> Any:

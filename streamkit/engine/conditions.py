@@ -1,5 +1,7 @@
 """`where`, applied to a batch."""
 
+from unicodedata import normalize
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,9 +19,9 @@ def passing(batch: Batch, field: str, condition: Range | list[Choice]) -> tuple[
         high = np.inf if condition.max is None else condition.max
         return (numbers.values >= low) & (numbers.values <= high), numbers.invalid
     assert isinstance(texts, Texts)
-    spelt = {choice for choice in condition if isinstance(choice, str)}
+    spelt = {normalize("NFC", choice) for choice in condition if isinstance(choice, str)}  # ü has two spellings
     truths = {str(choice).lower() for choice in condition if isinstance(choice, bool)}
-    chosen = [name in spelt or (bool(truths) and name.lower() in truths) for name in texts.names]
+    chosen = [normalize("NFC", name) in spelt or (bool(truths) and name.lower() in truths) for name in texts.names]
     passed = np.array([*chosen, None in condition])[texts.codes]
     if wanted := numbers_among(condition):
         assert isinstance(numbers, Numbers)

@@ -17,7 +17,8 @@ MISSING = ("null", "nan", "-nan", "na", "n/a", "#n/a")
 PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 NOT_A_NUMBER = "is not a number; if it marks a missing value, add it to missing_values"
 INFINITE = "is infinite, or too large for a float"
-_AMBIGUOUS = "has a mark before three digits, which may be a decimal mark or part the thousands; set decimal to . or ,"
+_AMBIGUOUS = "has a mark before three digits, which may be a decimal mark or part thousands; set decimal to '.' or ','"
+_POINT_OR_THOUSANDS = r"[-+]?[1-9]\d{0,2}\.\d{3}(?:[eE].*)?"
 _SPACES = " '’_\u00a0\u202f\u2009"
 _OTHER = {".": ",", ",": "."}
 
@@ -89,21 +90,27 @@ class NumberReader:
     def _all_plain(self, texts: Array, delimiter: str | None) -> Floats | None:
         """The fast path: every cell is a finite number with no mark but the one known to be the decimal mark."""
         mark = self._decimal or ("," if self.signs == {"decimal ,"} else ".")
-        if mark == ",":
-            if holds(texts, "."):
-                return None
-            texts = pc.replace_substring(texts, ",", ".")
-        elif delimiter and not self._decimal and self.signs != {"decimal ."} and holds(texts, "."):
-            if self.signs or not matching(texts.slice(0, 1), r"[-+]?(?:0\.\d+|\d+\.(?:\d\d?|\d{4,}))")[0]:
-                return None
-            self.signs.add("decimal .")
-        if (numbers := cast_all(texts, pa.float64())) is None:
+        if (mark == "," and holds(texts, ".")) or (numbers := cast_all(_pointed(texts, mark), pa.float64())) is None:
             return None
         values = to_numpy(numbers, np.nan)
-        return values if np.count_nonzero(np.isfinite(values)) + numbers.null_count == len(values) else None
+        if np.count_nonzero(np.isfinite(values)) + numbers.null_count < len(values):
+            return None
+        settled = self._decimal or not delimiter or self.signs == {"decimal ."} or not holds(texts, ".")
+        return values if settled or self._points_are_decimal(texts, delimiter) else None
+
+    def _points_are_decimal(self, texts: Array, delimiter: str | None) -> bool:
+        """For plain numbers: learns what `_choose` would, and tells if it would read each point as a decimal mark."""
+        if self.signs:
+            return False
+        doubted = delimiter == ";"
+        for part in (texts.slice(0, 1),) if doubted and self._live else (texts.slice(0, 256), texts):
+            if (mask(pc.match_substring(part, ".")) & ~matching(part, _POINT_OR_THOUSANDS)).any():
+                self.signs.add("decimal .")
+                return True
+        return not doubted
 
     def _one_by_one(self, texts: Array, delimiter: str | None) -> tuple[Floats, Causes]:
-        texts = pc.replace_substring(texts, "−", "-")
+        texts = _respelt(texts)
         fits = {mark: matching(texts, _spelling(mark)) for mark in ".,"}
         has = {mark: mask(pc.match_substring(texts, mark)) for mark in ".,"}
         if self._decimal:
@@ -149,6 +156,17 @@ class NumberReader:
         if rows.any():
             self.signs.add(sign)
         return np.logical_or.accumulate(rows) | known if self._live else np.full(len(rows), sign in self.signs)
+
+
+def _respelt(texts: Array) -> Array:
+    """With ASCII digits, and with the minus in front where accountants write `(1.5)` or `1.5-`."""
+    if not pc.all(pc.string_is_ascii(texts)).as_py():
+        texts = pc.replace_substring(texts, "−", "-")
+        if (wide := matching(texts, r"[０-９．，＋－\d.,+-]+")).any():
+            texts = pc.if_else(wide, pc.utf8_normalize(texts, "NFKC"), texts)
+    if holds(texts, "(") or pc.any(pc.ends_with(texts, "-")).as_py():
+        texts = pc.replace_substring_regex(texts, r"^(?:\((\d[^()]*)\)|(\d.*)-)$", r"-\1\2")
+    return texts
 
 
 def _pointed(texts: Array, mark: str) -> Array:

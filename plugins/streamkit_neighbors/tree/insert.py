@@ -205,10 +205,12 @@ def join_twins(tree: Tree, plans: Array, first: int) -> None:
         if tree.links[host]["slot"] < 0:
             host = plans[host - first]["parent"]
         node_of(tree, host)["state"] = TWINNED
+        link = tree.links[row]  # a row without a node does not keep its link when the tree is laid out afresh
+        link["slot"], link["next"], link["previous"] = -1, row, row
         if host > row:
             hand_over(tree, host, row)
             plans[host - first]["gap"], plans[host - first]["parent"] = 0, row
         else:
             last = tree.links[host]["previous"]
-            tree.links[row]["previous"], tree.links[row]["next"] = last, host
+            link["previous"], link["next"] = last, host
             tree.links[last]["next"] = tree.links[host]["previous"] = row

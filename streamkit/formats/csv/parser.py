@@ -13,6 +13,7 @@ from streamkit.api import Malformed, ReadRequest, StreamkitError, Table
 from streamkit.formats.arrow import Array, Mask, content, holds, mask, matching, offsets_of, undecodable, whole
 from streamkit.formats.csv.header import Header, find_header, positions
 from streamkit.formats.csv.records import Grammar
+from streamkit.formats.csv.totals import TOTALS, Totals
 from streamkit.formats.cutter import blocks, read_lines
 from streamkit.formats.decoded import shown
 from streamkit.formats.limits import MAX_RECORD, SHOWN_BYTES, TOO_LONG, not_text
@@ -35,6 +36,8 @@ class CsvParser:
 
     def parse(self, lines: Array, first_line: int, final: bool) -> tuple[Table | None, int]:
         before = 0
+        if self._request.delimiter == " ":
+            lines = _single_spaced(lines)
         if not self._body:
             before = 0 if len(lines) and lines[0].as_py().strip() else _leading_blanks(lines)
             head = lines.slice(before, _HEAD).to_pylist()
@@ -46,6 +49,12 @@ class CsvParser:
             return None, before
         table, taken = self._body.parse(lines.slice(before), first_line + before, final)
         return table, before + taken
+
+
+def _single_spaced(lines: Array) -> Array:
+    """Spaces line up columns, so any number of them is one delimiter."""
+    lines = pc.replace_substring_regex(lines, r'((?:"[^"]*"|[^" ])+)( ?) *', r"\1\2")
+    return pc.replace_substring_regex(lines, r"^ +| (\r?\n)", r"\1")
 
 
 def _leading_blanks(lines: Array) -> int:
@@ -71,8 +80,24 @@ class _Body:
         self._columns = sorted(set(self._positions.values()))
         self._width = len(header.names)
         self._grammar = Grammar(header.delimiter, self._width)
+        self._exact = {at for name, at in self._positions.items() if name not in request.texts}
+        """The columns of numbers and times, which NUL bytes may have cut short."""
+        # Totals have no time, and if the first cell is read they are rejected, or are a key of their own.
+        unnoticed = not (live or request.times or 0 in self._columns)
+        self._totals = Totals(header.delimiter, self._grammar.blank) if unnoticed else None
 
     def parse(self, lines: Array, first_line: int, final: bool) -> tuple[Table, int]:
+        row = self._totals.find(lines) if self._totals else None
+        if row is not None and not final and len(lines) - row < _HEAD:
+            return self._records(lines.slice(0, row), first_line, final)
+        table, taken = self._records(lines, first_line, final)
+        if row is None or not len(numbers := np.asarray(table.lines)) or numbers[-1] != first_line + row:
+            return table, taken
+        malformed = [*table.malformed, Malformed(first_line + row, TOTALS, shown(lines[row].as_py()))]
+        columns = {name: cells[:-1] for name, cells in table.columns.items()}
+        return Table(columns, numbers[:-1], table.texts[:-1], malformed, table.delimiter), taken
+
+    def _records(self, lines: Array, first_line: int, final: bool) -> tuple[Table, int]:
         broken = undecodable(lines)
         if len(broken) and not self._live:
             raise StreamkitError(f"{self._request.name}:{first_line + broken[0]}: {not_text(self._request.encoding)}")
@@ -172,24 +197,36 @@ class _Body:
             elif any(map(bytes.strip, record.cells)):
                 odd.rows.append(row)
                 odd.texts.append(text)
-                odd.cells.append([record.cells[at] if at < len(record.cells) else b"" for at in self._columns])
+                odd.cells.append([_unpadded(record.cells[at]) if at < len(record.cells) else b"" for at in self._columns])
         return len(lines)
 
     def _fault(self, cells: list[bytes], text: bytes) -> str | None:
         """A row may leave out its last cells, as spreadsheets do with empty ones, but a lone cell is no record."""
-        if b"\0" in text:
+        if b"\0" in text and (
+            text.startswith(b"\0")
+            or any(b"\0" in (cell if at in self._exact else _unpadded(cell)) for at, cell in enumerate(cells))
+        ):
             return "the record holds NUL bytes, as after a crash of its writer"
         if not text.isascii() and text.decode(errors="replace").encode() != text:
             return not_text(self._request.encoding)
+        delimiter, given = self.header.delimiter, self._request.columns
+        expected = f"{self._width} cells " + ("that columns names" if given else "of the header")
         if any(map(bytes.strip, cells[self._width :])):
-            hint = "quote cells that hold the delimiter" + (", such as decimal commas" * (self.header.delimiter == ","))
-            return f"the record has more than the {self._width} cells of the header; {hint}"
+            hint = "quote cells that hold the delimiter" + (", such as decimal commas" * (delimiter == ","))
+            return f"the record has more than the {expected}; {'name every column, and ' * bool(given)}{hint}"
+        if delimiter == " " and len(cells) < self._width:
+            return f'the record has fewer than the {expected}; between spaces, write an empty cell as ""'
         if len(cells) == 1 and self._columns != [0]:
-            return f"the record has one cell, and the header has {self._width}"
+            return f"the record has only one of the {expected}" + "; check delimiter" * bool(given)
         return None
 
 
 _BEGINS_BLANK = np.isin(np.arange(256), [*range(33), *b',;|"\xc2'])
+
+
+def _unpadded(cell: bytes) -> bytes:
+    """Exports of fixed-width text keep the NUL bytes that fill it up."""
+    return cell.rstrip().rstrip(b"\0") if b"\0" in cell else cell
 
 
 def _merged(simple: Array, odd: Any, order: Any) -> Array:

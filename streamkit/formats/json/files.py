@@ -54,4 +54,9 @@ class JsonParser:
         """At the end of a file that had records: each field was in one of them."""
         for field in self._request.fields:
             if field in self._records.unseen and self._records.spellings is not None:
-                raise fields.absent(self._request.name, field, self._records.names)
+                raise fields.absent(self._request.name, field, self._records.names, self._hint())
+
+    def _hint(self) -> str:
+        if not (wrapper := self._records.wrapper):
+            return ""
+        return f"if the records are the list in {wrapper!r}, save that alone, as with jq"

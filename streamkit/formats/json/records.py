@@ -45,6 +45,8 @@ class JsonRecords:
         """The fields that no record has had."""
         self.names: dict[str, None] = {}
         """Some of the fields that records have had."""
+        self.wrapper: str | None = None
+        """A field that holds a list of objects, as where a web API wraps its records."""
         self.spellings = spellings
         """The fields that the first record spelt in another case, and how. `None` until there was a record."""
         self._add_spellings()
@@ -129,6 +131,8 @@ class JsonRecords:
                 self.unseen.remove(field)
         if self.unseen and len(self.names) < 1000:
             self.names |= dict.fromkeys(name for record in objects[:16] for name in names_in(record))
+            lists = ((name, value) for record in objects[:1] for name, value in record.items() if type(value) is list)
+            self.wrapper = next((name for name, value in lists if value and type(value[0]) is dict), self.wrapper)
 
     def _accounts_for_unseen(self, columns: dict[str, Array], records: Array) -> bool:
         """Arrow does not tell null from absent. A field that may be there as a null is left to the slow path."""

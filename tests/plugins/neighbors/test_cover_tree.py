@@ -1,0 +1,259 @@
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import pytest
+from rapidfuzz.distance import Levenshtein
+
+from streamkit_neighbors import CoverTree
+from tests.plugins.neighbors.scans import SHAPES, assert_answers, blobs, built, distances, nearest
+
+METRICS = ["euclidean", "manhattan", "chebyshev", "angular", "cosine", "haversine"]
+
+
+def churn(rng, tree, points, largest=400):
+    """Inserts and deletes random batches, and yields the ids held after each."""
+    alive, done = np.empty(0, int), 0
+    while done < len(points):
+        size = rng.choice([1, 7, largest // 4, largest])
+        alive, done = np.r_[alive, tree.insert(points[done : done + size])], done + size
+        yield alive
+        count = int(len(alive) * rng.choice([0.002, 0.05, 0.15, 0.45, 0.9], p=[0.3, 0.3, 0.25, 0.12, 0.03]))
+        by_place = points[alive, 0].argsort()  # takes whole subtrees
+        doomed = alive[[np.arange(len(alive)), rng.permutation(len(alive)), by_place][rng.integers(3)][:count]]
+        tree.delete(doomed)
+        yield (alive := np.setdiff1d(alive, doomed))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_invariants_and_answers_after_every_batch(rng, shape):
+    points, tree, with_tree = SHAPES[shape](rng, 2000), CoverTree(), 0
+    for alive in churn(rng, tree, points):
+        tree.check()
+        assert_answers(tree, points, alive, points[rng.integers(len(points), size=20)])
+        with_tree += not tree.scanning
+    assert with_tree > 10
+
+
+@pytest.mark.parametrize("metric", METRICS[1:])
+def test_invariants_and_answers_in_other_metrics(rng, metric):
+    points = np.c_[rng.uniform(-90, 90, 1500), rng.choice([-1, 1], 1500) * rng.uniform(150, 180, 1500)]
+    tree, with_tree = CoverTree(metric), 0
+    for alive in churn(rng, tree, points):
+        tree.check()
+        assert_answers(tree, points, alive, rng.uniform(-90, 90, (20, 2)) * [1, 2], metric=metric)
+        with_tree += not tree.scanning
+    assert with_tree > 5
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "complaint"),
+    [("level", 2000, "separation|covering"), ("level", 3, "covering"), ("reach", 0, "reach"), ("gap", 1e-7, "stored")],
+)
+def test_the_check_finds_damage(rng, field, value, complaint):
+    tree = built(blobs(rng, 400))
+    nodes = tree._index.tree.nodes
+    root = nodes[tree._index.tree.head[0]]
+    nodes[field][root["first"]] = min(value, root["level"] - 1)
+    with pytest.raises(AssertionError, match=complaint):
+        tree.check()
+
+
+def test_the_root_can_go_again_and_again(rng):
+    points = blobs(rng, 400)
+    tree = built(points)
+    for _ in range(15):
+        inner = tree._index.tree
+        tree.delete(tree._index.ids[inner.nodes["row"][inner.head[0]]])
+        tree.check()
+    assert not tree.scanning
+    assert_answers(tree, points, tree.ids, points)
+
+
+def test_a_chain_as_deep_as_floats_allow(rng):
+    points = np.c_[2.0 ** np.arange(-1074, 460), np.zeros(1534)]
+    tree = built(points)
+    tree.delete(np.arange(0, 1534, 3))
+    tree.check()
+    alive = tree.ids
+    expected, columns = nearest(distances(points, points[alive], "chebyshev"), 3)  # squares would underflow
+    found, ids = tree.query(points, 3)
+    assert np.array_equal(found, expected) and np.array_equal(ids, alive[columns])
+
+
+def test_copies_share_a_node():
+    tree = built(np.ones((100_000, 3)))
+    tree.delete(np.arange(0, 90_000, 2))
+    assert tree.query([[1, 1, 1]], 3)[1].tolist() == [[1, 3, 5]]
+    assert not tree.scanning and tree.distance_count < 500_000
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("count", [100, 3000], ids=["scan", "tree"])
+def test_radius_queries(rng, metric, count):
+    points, queries = blobs(rng, count) + 5, blobs(rng, 30) + 5
+    tree, matrix = built(points, metric), distances(queries, points, metric)
+    radius = np.quantile(matrix, 0.0501)
+    assert tree.count_radius(queries, radius).tolist() == (matrix <= radius).sum(axis=1).tolist()
+    for row, found, ids in zip(matrix, *tree.query_radius(queries, radius), strict=True):
+        assert ids.tolist() == row.argsort()[: (row <= radius).sum()].tolist()
+        np.testing.assert_allclose(found, row[ids], 1e-7, 1e-7)
+
+
+@pytest.mark.parametrize("radius", [0, 5, math.inf])
+def test_a_radius_includes_its_edge(rng, radius):
+    points = SHAPES["grid"](rng, 1500)
+    matrix = distances(points[:40], points)
+    for row, ids in zip(matrix, built(points).query_radius(points[:40], radius)[1], strict=True):
+        assert ids.tolist() == row.argsort(kind="stable")[: (row <= radius).sum()].tolist()
+
+
+@pytest.mark.parametrize("k", [1, 32, 33, 700])
+def test_ties_go_to_the_lower_id_for_any_k(rng, k):
+    points = SHAPES["grid"](rng, 600)
+    assert_answers(built(points), points, np.arange(600), points[:50], k)
+
+
+def test_empty_trees_and_batches():
+    tree = CoverTree()
+    assert tree.insert([]).tolist() == [] and tree.query([[1, 2]], 2)[1].tolist() == [[-1, -1]]
+    assert tree.count_radius([[1, 2]], 1).tolist() == [0] and tree.query_radius([], 1) == ([], [])
+    tree.delete([])
+    tree.delete(tree.insert(np.arange(600).reshape(300, 2)))
+    assert len(tree) == 0 and tree.query([], 3)[0].shape == (0, 3) and tree.query([[1, 2]])[0].tolist() == [[math.inf]]
+    assert tree.insert([[1, 2]]).tolist() == [300] and tree.query([[1, 2]])[1].tolist() == [[300]]
+
+
+@pytest.mark.parametrize("shape", ["grid", "drifting"])
+def test_snapshots_keep_their_answers(rng, shape):
+    points, tree = SHAPES[shape](rng, 5000), CoverTree()
+    versions = [(tree.snapshot(), alive) for alive in churn(rng, tree, points)]
+    for version, alive in versions[::3]:
+        assert_answers(version.snapshot(), points, alive, points[::200])
+    for version, _ in versions[::15]:
+        version.check()
+
+
+@pytest.mark.parametrize("width", [2, 64], ids=["tree", "scan"])
+def test_threads_read_a_snapshot_while_the_tree_changes(rng, width):
+    points = rng.normal(size=(23_000, width))
+    tree, done = built(points[:3000]), threading.Event()
+    frozen = tree.snapshot()
+
+    def read():
+        while not done.is_set():
+            assert_answers(frozen, points, np.arange(3000), points[-10:])
+
+    with ThreadPoolExecutor() as threads:
+        readers = [threads.submit(read) for _ in range(2)]
+        try:
+            for at in range(3000, len(points), 500):
+                tree.delete(tree.insert(points[at : at + 500]) - 3000)
+                tree.query(points[:10])
+        finally:
+            done.set()
+        for reader in readers:
+            reader.result()
+    assert_answers(tree, points, np.arange(20_000, 23_000), points[:50])
+
+
+def test_the_number_of_threads_changes_no_answer(rng):
+    points, before, answers = SHAPES["grid"](rng, 20_000) * rng.integers(1, 9, (20_000, 1)), numba.get_num_threads(), []
+    for threads in (1, before):
+        numba.set_num_threads(threads)
+        tree = built(points)
+        tree.delete(np.arange(0, 20_000, 3))
+        answers.append([*tree.query(points, 4), *tree.mst(), *tree.dbscan(2, 12)])
+    for one, several in zip(*answers, strict=True):
+        np.testing.assert_array_equal(one, several)
+
+
+def test_a_python_distance_runs_the_same_algorithms(rng):
+    points, tree, with_tree = SHAPES["grid"](rng, 500), CoverTree(math.dist), 0
+    for alive in churn(rng, tree, points, largest=80):
+        assert_answers(tree, points, alive, points[::100])
+        with_tree += not tree.scanning
+    tree.check()
+    assert with_tree > 10
+
+
+def test_words_under_edit_distance(rng):
+    words = ["".join(rng.choice(list("abc"), rng.integers(0, 8))) for _ in range(300)]
+    tree = built(words, Levenshtein.distance)
+    tree.delete(range(100))
+    tree.check()
+    expected, columns = nearest(np.array([[Levenshtein.distance(a, b) for b in words[100:]] for a in words[:30]]), 4)
+    found, ids = tree.query(words[:30], 4)
+    assert np.array_equal(found, expected) and np.array_equal(ids, columns + 100)
+
+
+@pytest.mark.parametrize("change", ["insert", "delete"])
+@pytest.mark.parametrize("calls", [0, 15, 150])
+def test_a_distance_that_fails_midway_leaves_the_points(rng, change, calls):
+    points, left = blobs(rng, 200), [math.inf]
+
+    def fragile(a, b):
+        left[0] -= 1
+        return math.dist(a, b) if left[0] >= 0 else math.nan
+
+    tree = built(points[:150], fragile)
+    left[0] = calls
+    with pytest.raises(ValueError, match="'fragile' must give finite distances"):
+        tree.insert(points[150:]) if change == "insert" else tree.delete(range(60))
+    left[0] = math.inf
+    assert_answers(tree, points, np.arange(150), points[::20])
+    assert tree.insert(points[150:]).tolist() == list(range(150, 200)) and not tree.scanning
+    tree.check()
+
+
+BAD_CALLS = {
+    "must have 2 coordinates, not 3": lambda tree: tree.insert([[1, 2, 3]]),
+    "must have 2 coordinates, not 1": lambda tree: tree.query([[1]]),
+    "the same number of coordinates": lambda tree: tree.insert([[1, 2], [3]]),
+    r"shape \(points, coordinates\)": lambda tree: tree.insert([1, 2]),
+    "point 1 holds NaN": lambda tree: tree.insert([[1, 2], [math.nan, 2]]),
+    "point 0 holds NaN or an infinity": lambda tree: tree.query([[math.inf, 2]]),
+    "point 1 is invalid: a coordinate lies beyond": lambda tree: tree.insert([[1, 2], [1e200, 2]]),
+    "must be real numbers": lambda tree: tree.insert([["1", "2"]]),
+    "coordinates must be real": lambda tree: tree.insert([[1, None]]),
+    "not one float": lambda tree: tree.insert(1.5),
+    "the id 400 is unknown": lambda tree: tree.delete([5, 400]),
+    "the id 0 is unknown": lambda tree: tree.delete([5, 0]),
+    "the id -1 is unknown": lambda tree: tree.delete([-1]),
+    "the id 5 is given twice": lambda tree: tree.delete([5, 6, 5]),
+    "ids must be integers": lambda tree: tree.delete([1.5]),
+    "integers, not bool": lambda tree: tree.delete(np.ones(400, bool)),
+    "k must be a whole number": lambda tree: tree.query([[1, 2]], 0),
+    "radius must be a number": lambda tree: tree.query_radius([[1, 2]], math.nan),
+    "either clusters or distance": lambda tree: tree.single_linkage(),
+    "one value for each of the 399": lambda tree: tree.closest_pair([1, 2]),
+}
+
+
+@pytest.mark.parametrize("message", BAD_CALLS)
+def test_bad_input_leaves_the_tree_as_it_was(rng, message):
+    points = blobs(rng, 400)
+    tree = built(points)
+    tree.delete(0)
+    with pytest.raises(ValueError, match=message):
+        BAD_CALLS[message](tree)
+    assert_answers(tree, points, np.arange(1, 400), points[:20])
+    assert not tree.scanning and tree.insert([[0, 0]]).tolist() == [400]
+
+
+def test_what_a_metric_cannot_take():
+    with pytest.raises(ValueError, match="'euclidean'"):
+        CoverTree("euclidian")
+    with pytest.raises(ValueError, match="point 1 is invalid: a zero vector"):
+        built([[1, 0], [0, 0]], "cosine")
+    with pytest.raises(ValueError, match="latitude lies beyond 90"):
+        built([[91, 0]], "haversine")
+
+
+def test_the_callers_array_is_not_kept(rng):
+    points = blobs(rng, 400)
+    tree = built(given := points.copy())
+    given[:] = 0
+    assert_answers(tree, points, np.arange(400), np.asfortranarray(points[:20]))
