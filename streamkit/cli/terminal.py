@@ -15,6 +15,7 @@ from streamkit.api import Result
 from streamkit.batch import Line
 from streamkit.cli.words import counted
 from streamkit.registry import Registry
+from streamkit.rounding import down, up
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 200
@@ -70,11 +71,11 @@ def _in_words(certificate: dict[str, Any]) -> str:
     if certificate["error"] == 0:
         return "The summary is exact: its error is 0."
     sure = f", with probability {certificate['confidence']:g}" if "confidence" in certificate else ""
-    words = f"Error: at most {certificate['error']:.6g}{sure}."
+    words = f"Error: at most {up(certificate['error'], 6)}{sure}."
     if certificate["ratio"] is None:
         return words
     bound, ratio = certificate["lower_bound"], certificate["ratio"]
-    return f"{words} No summary of this size can be below {bound:.6g} (ratio {ratio:.3f})."
+    return f"{words} No summary of this size can be below {down(bound, 6)} (ratio {up(ratio, 4)})."
 
 
 def _place(line: Line) -> Result:

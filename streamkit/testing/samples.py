@@ -46,4 +46,4 @@ def odd_column(read: Read, rng: Generator, count: int) -> NDArray[Any]:
 
 def times(rng: Generator, count: int) -> NDArray[np.int64]:
     """In order, at uneven steps, and some of them equal."""
-    return np.multiply(1_700_000_000 + rng.integers(0, 4, count).cumsum(), SECOND, dtype=np.int64)
+    return np.asarray((1_700_000_000 + rng.integers(0, 4, count).cumsum()) * SECOND, np.int64)

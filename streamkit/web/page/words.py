@@ -1,9 +1,11 @@
 """Certificates and windows in plain words. Numbers are rounded to the side on which the sentence stays true."""
 
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from streamkit.api import Plot
+from streamkit.rounding import down, up, written
 
 Window = dict[str, Any] | None
 
@@ -12,11 +14,11 @@ def certificate_in_words(certificate: dict[str, Any] | None, plot: Plot) -> list
     error = certificate["error"] if certificate else plot.error
     if error is None:
         return []
-    sentences = [plot.claim.replace("{error}", _amount(error, plot.unit, ROUND_CEILING))]
+    sentences = [plot.claim.replace("{error}", _amount(error, plot.unit, up))]
     if certificate is None:
         return sentences
     if (confidence := certificate.get("confidence")) is not None:
-        sentences.append(f"This holds with a probability of {_number(_exact(confidence) * 100, ROUND_FLOOR, 8)}%.")
+        sentences.append(f"This holds with a probability of {down(written(confidence) * 100, 8)}%.")
     return [*sentences, _comparison(certificate, plot.unit)]
 
 
@@ -28,29 +30,15 @@ def _comparison(certificate: dict[str, Any], unit: str) -> str:
         return "How close that is to the best summary of this size is not proven."
     if ratio <= 1:
         return "No summary of this size can do better."
-    excess = (
-        f"{_number((_exact(ratio) - 1) * 100, ROUND_CEILING, 2)}% above"
-        if ratio < 1.5
-        else f"{_number(_exact(ratio), ROUND_CEILING, 3)} times"
-    )
-    least = _amount(certificate["lower_bound"], unit, ROUND_FLOOR)
+    excess = f"{up((written(ratio) - 1) * 100, 2)}% above" if ratio < 1.5 else f"{up(ratio, 3)} times"
+    least = _amount(certificate["lower_bound"], unit, down)
     return f"No summary of this size can get that below {least}, so this one is at most {excess} the best."
 
 
-def _amount(value: float, unit: str, rounding: str) -> str:
+def _amount(value: float, unit: str, rounded: Callable[[Decimal, int], str]) -> str:
     if unit == "m" and value >= 10_000:
-        return f"{_number(_exact(value) / 1000, rounding, 4)} km"
-    return f"{_number(_exact(value), rounding, 4)} {unit}".strip()
-
-
-def _exact(value: float) -> Decimal:
-    """The number as it is written in the output."""
-    return Decimal(repr(value))
-
-
-def _number(value: Decimal, rounding: str, digits: int) -> str:
-    rounded = Context(digits, rounding).normalize(value)
-    return f"{rounded:,f}" if -6 < rounded.adjusted() < 12 else f"{rounded:e}"
+        return f"{rounded(written(value) / 1000, 4)} km"
+    return f"{rounded(written(value), 4)} {unit}".strip()
 
 
 def span_in_words(first: Window, last: Window) -> str:
