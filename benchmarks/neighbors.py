@@ -76,7 +76,9 @@ def sliding(points: Points, keep: int, peer_step: Callable[[Any, Any], Points], 
             lambda: [peer_step(converted[at - keep : at], converted[at : at + STEP]) for at in starts], 1
         )
         theirs.append(seconds / len(starts))
-        np.testing.assert_allclose(found[(np.array(starts) - keep) // STEP], expected, 1e-12 if dtype is float else 1e-2)
+        np.testing.assert_allclose(
+            found[(np.array(starts) - keep) // STEP], expected, 1e-12 if dtype is float else 1e-2
+        )
     return min(ours), min(theirs)
 
 

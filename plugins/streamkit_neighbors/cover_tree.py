@@ -84,7 +84,7 @@ class Snapshot:
         return Analyst(self._index).single_linkage(clusters, distance)
 
     def dbscan(self, radius: float, min_points: int) -> Density:
-        """`labels`, with -1 for noise, and the `core` points, which have `min_points` within `radius`, themselves too."""
+        """`labels`, with -1 for noise, and the `core` points: those with `min_points` within `radius`, self too."""
         radius, min_points = _length("radius", radius), _count("min_points", min_points)
         return Analyst(self._index).dbscan(radius, min_points)
 

@@ -46,7 +46,9 @@ def assert_answers(tree, points, alive, queries, k=6, metric="euclidean"):
     expected, columns = nearest(distances(queries, points[alive], metric), k)
     found, ids = tree.query(queries, k)
     np.testing.assert_array_equal(ids[:, : len(alive)], alive[columns])
-    np.testing.assert_allclose(found[:, : len(alive)], expected, *((1e-12, 0) if metric == "euclidean" else (1e-7, 1e-7)))
+    np.testing.assert_allclose(
+        found[:, : len(alive)], expected, *((1e-12, 0) if metric == "euclidean" else (1e-7, 1e-7))
+    )
     assert (ids[:, len(alive) :] == -1).all() and np.isinf(found[:, len(alive) :]).all()
 
 

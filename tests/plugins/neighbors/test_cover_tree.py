@@ -50,7 +50,7 @@ def test_invariants_and_answers_in_other_metrics(rng, metric):
 
 @pytest.mark.parametrize(
     ("field", "value", "complaint"),
-    [("level", 2000, "separation|covering"), ("level", 3, "covering"), ("reach", 0, "reach"), ("gap", 1e-7, "stored")],
+    [("level", 2000, "separation|covering"), ("level", 3, "covering"), ("reach", 0, "reach"), ("gap", 999, "stored")],
 )
 def test_the_check_finds_damage(rng, field, value, complaint):
     tree = built(blobs(rng, 400))

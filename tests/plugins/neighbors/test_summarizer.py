@@ -54,7 +54,9 @@ def test_rows_under_a_python_distance(rng):
 
 def test_within_and_beyond_part_the_records(rng):
     points = SHAPES["grid"](rng, 1000)
-    is_near = np.array([distances(points[i : i + 1], points[max(0, i - 99) : i]).min(initial=9) <= 1 for i in range(1000)])
+    is_near = np.array(
+        [distances(points[i : i + 1], points[max(0, i - 99) : i]).min(initial=9) <= 1 for i in range(1000)]
+    )
     for setting, expected in (("within", is_near), ("beyond", ~is_near)):
         rows = fed(rng, points, keep=99, **{setting: 1})
         assert [row["position"] for row in rows] == np.flatnonzero(expected).tolist()

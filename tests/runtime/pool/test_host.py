@@ -45,7 +45,7 @@ def test_a_worker_gives_what_this_process_would(pool, pipeline, rng):
     state, chunks, _ = remote.pack(frozenset())
     spec = pipeline.summaries["s"]
     assert pool.restore(spec.kind, spec.settings, 1, state, chunks).ending() == local.ending()
-    with pytest.raises(UsageError, match="from a newer release"):
+    with pytest.raises(UsageError, match="a newer release of the plugin"):
         pool.restore(spec.kind, spec.settings, 2, state, chunks)
 
 
