@@ -6,6 +6,6 @@ time: ts
 window: 6h
 summaries:
   shape: {type: max-error, value: temperature, buckets: 64}
-  modes: {type: k-center, point: [temperature, pressure], k: 4}
+  states: {type: k-center, point: [temperature, pressure], k: 4}
 sink:
   file: out/plant.jsonl

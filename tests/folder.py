@@ -2,9 +2,11 @@
 
 import json
 import os
+import pty
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -47,6 +49,19 @@ class Folder:
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stderr
         return done
+
+    def on_a_terminal(self, *arguments, columns=120):
+        """What a command with a short output shows a person."""
+        screen, terminal = pty.openpty()
+        environment = os.environ | {"COLUMNS": str(columns), "NO_COLOR": "1", "TERM": "dumb"}
+        subprocess.run([COMMAND, *arguments], cwd=self.path, stdout=terminal, env=environment, check=True)
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # how Linux ends a terminal's output
+            while piece := os.read(screen, 2**16):
+                shown += piece
+        os.close(screen)
+        return shown.decode()
 
     def start(self, *arguments, env=None):
         """A process that ends with the test. `log(process)` is what it has printed."""

@@ -75,7 +75,7 @@ def _in_words(certificate: dict[str, Any]) -> str:
     if certificate["ratio"] is None:
         return words
     bound, ratio = certificate["lower_bound"], certificate["ratio"]
-    return f"{words} No summary of this size can be below {down(bound, 6)} (ratio {up(ratio, 4)})."
+    return f"{words}\nNo summary of this size can be below {down(bound, 6)} (ratio {up(ratio, 4)})."
 
 
 def _place(line: Line) -> Result:

@@ -1,14 +1,10 @@
 import json
-import os
-import pty
-import subprocess
 
 import pytest
 
 from streamkit.api import UsageError
 from streamkit.cli import flags
 from streamkit.cli.terminal import sparkline
-from tests.folder import COMMAND
 
 SHAPE = ["summarize", "max-error", "in.csv", "--value", "v", "--buckets", "2"]
 
@@ -53,21 +49,11 @@ def test_mistakes_are_named_as_flags(arguments, sections, message):
         flags.pipeline({"source": {"file": files}, **sections}, summary)
 
 
-def on_a_terminal(folder, *arguments):
-    screen, terminal = pty.openpty()
-    environment = os.environ | {"COLUMNS": "120", "NO_COLOR": "1", "TERM": "dumb"}
-    subprocess.run([COMMAND, *arguments], cwd=folder.path, stdout=terminal, env=environment, check=True)
-    shown = os.read(screen, 2**16).decode()
-    os.close(screen)
-    os.close(terminal)
-    return shown
-
-
 def test_a_terminal_gets_a_table_a_sparkline_and_the_certificate(folder):
     folder.write("in.csv", "k,v\na,1\na,2\n[red]\x1b[2J,10\n[red]\x1b[2J,10\n")
-    shown = on_a_terminal(folder, *SHAPE)
+    shown = folder.on_a_terminal(*SHAPE)
     assert "▁▁██" in shown and "max-error of 4 records" in shown and "Error: at most 0.5." in shown
-    shown = on_a_terminal(folder, *SHAPE, "--key", "k")
+    shown = folder.on_a_terminal(*SHAPE, "--key", "k")
     assert "[red]\\x1b[2J" in shown and "\x1b[2J" not in shown
 
 
