@@ -175,7 +175,7 @@ def _open(
             if weights is None
             else weights[asking[: opened[-1] + 1]].sum() / weights.sum()
         )
-        price = float(max(1.2 * price, np.median(worth)) / seen)
+        price = float(max(1.2 * price + 5e-324, np.median(worth)) / seen)  # a factor cannot raise the least floats
 
     def offer(rows: Indexes, slots: Indexes, reach: Floats) -> None:
         nearer = reach < distances[rows]

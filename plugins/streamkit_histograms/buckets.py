@@ -77,7 +77,7 @@ def values_at(
     if spans is None:
         raise ValueError("this summary was made without times; give positions")
     at = (np.searchsorted(spans[:, 0], nanos, side="right") - 1).clip(0)
-    seconds = (nanos.clip(spans[at, 0], spans[at, 1]) - spans[at, 0]) / SECOND
+    seconds = _seconds(spans[at, 0], nanos.clip(spans[at, 0], spans[at, 1]))
     return np.where((nanos >= spans[0, 0]) & (nanos <= spans[-1, 1]), _along(buckets, at, seconds), np.nan)
 
 
@@ -109,8 +109,14 @@ def _at_positions(
     if _field(buckets, "slope").any() and (spans := bucket_times(buckets)) is not None:
         if times is None:
             raise ValueError("these segments rise per second; give times")
-        run = (times - spans[at, 0]) / SECOND
+        run = _seconds(spans[at, 0], times)
     return np.where(held, _along(buckets, at, np.where(held, run, 0)), np.nan)
+
+
+def _seconds(start: NDArray[np.int64], end: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Three centuries of nanoseconds overflow int64, so the difference is taken without a sign."""
+    apart = np.subtract(np.maximum(start, end), np.minimum(start, end)).view(np.uint64) / SECOND
+    return np.where(end < start, -apart, apart)
 
 
 def _nanoseconds(given: ArrayLike) -> NDArray[np.int64]:

@@ -109,8 +109,9 @@ class VOptimal(BlockSummarizer[VOptimalSettings]):
         written = chained(parts)
         atoms = np.array([[b["last"] - b["first"] + 1, b["value"], 0, b["sse"]] for b in written], np.float64)
         counts, values, _, sse = atoms.T
-        # A written value is a rounded mean, so the true mean lies up to `drift` away.
-        drift = np.minimum(4 * np.spacing(np.abs(values)), np.sqrt(sse) / np.sqrt(counts))
+        # A written value is a rounded mean. Each merge rounds again, so it writes how far the true mean may then lie.
+        drift = np.array([b.get("drift", 4 * math.ulp(b["value"])) for b in written], np.float64)
+        drift = np.minimum(drift, np.sqrt(sse) / np.sqrt(counts))
         starts, between = best_cuts(atoms * [1, 1, 0, 0], settings.buckets, _FOR_SEARCH * settings.epsilon)
         buckets = grouped(atoms, starts)
         shifts = np.abs(values - np.repeat(buckets[:, 1] + buckets[:, 2], np.diff(starts, append=len(atoms))))
@@ -119,7 +120,11 @@ class VOptimal(BlockSummarizer[VOptimalSettings]):
         within = sum(part.certificate.lower_bound or 0 for part in parts if part.certificate)
         between = max(0.0, math.sqrt(between) - math.sqrt((counts * drift**2).sum())) ** 2
         bound = cut_bound(atoms, settings.buckets, rounded_down(within + between, counts.sum()))
-        return _written(buckets, _spans(bucket_times(written), starts), max(bound, rounded_down(within, len(parts))))
+        whole = _written(buckets, _spans(bucket_times(written), starts), max(bound, rounded_down(within, len(parts))))
+        drifts = np.add.reduceat(counts * drift, starts) / buckets[:, 0]
+        for bucket, mean_drift in zip(whole.result["buckets"], drifts.tolist(), strict=True):
+            bucket["drift"] = mean_drift + math.ulp(bucket["value"])
+        return whole
 
     @classmethod
     def flat_columns(cls, settings: VOptimalSettings) -> dict[str, Cell]:

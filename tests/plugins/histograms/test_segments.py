@@ -17,7 +17,7 @@ SERIES = {
     "smooth": lambda rng, n: (rng.normal(size=n).cumsum().cumsum(), rng.uniform(0.2, 3)),
     "ties": lambda rng, n: (rng.integers(-1, 2, n).cumsum().astype(float), rng.choice([0, 0.5, 1])),
     "far from zero": lambda rng, n: (1e12 + rng.normal(size=n).cumsum(), rng.uniform(0.2, 3)),
-    "neighbouring floats": lambda rng, n: (2.0**53 + 2 * rng.integers(-2, 3, n).cumsum(), rng.choice([1, 2, 40])),
+    "neighbouring floats": lambda rng, n: (2.0**53 + 2 * rng.integers(-2, 3, n).cumsum(), rng.choice([1.0, 2, 40])),
     "growing": lambda rng, n: (np.geomspace(1e-300, 1e300, n) * rng.normal(size=n), 10 ** rng.uniform(-300, 300)),
     "tiny": lambda rng, n: (rng.normal(size=n).cumsum() * 1e-300, 1e-300),
     "huge": lambda rng, n: (rng.normal(size=n).cumsum() * 1e305, 1e305),
