@@ -89,7 +89,15 @@ def test_sends_are_retried_for_ever_and_stopping_waits_for_them(lab, broker):
 def test_an_empty_control_batch_stops_a_consumer(lab):
     eager = {"segment.ms": "50", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "0"}
     lab.kafka.create(lab.state, settings={"cleanup.policy": "compact", **eager})
-    lab.kafka.send(lab.state, [(b"count", b"1")], end="commit")
+
+    async def crash_and_take_over():
+        """The abort's marker is all that a new epoch has written, so compaction keeps its empty batch."""
+        first, second = (AIOKafkaProducer(bootstrap_servers=lab.servers, transactional_id=lab.name) for _ in range(2))
+        async with first:
+            await first.begin_transaction()
+            await first.send_and_wait(lab.state, b"1", b"count")
+            async with second:
+                pass
 
     async def stuck():
         options = {"isolation_level": "read_committed", "auto_offset_reset": "earliest"}
@@ -108,5 +116,6 @@ def test_an_empty_control_batch_stops_a_consumer(lab):
         with Client(Reach(KafkaSink(servers=lab.servers, topic=lab.state), patient=False)) as client:
             return await state.restore(client, lab.state, 0)
 
+    asyncio.run(crash_and_take_over())
     eventually(compacted)
     assert asyncio.run(restore()) == {b"count": b"0"}

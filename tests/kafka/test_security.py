@@ -36,7 +36,7 @@ def secured(tmp_path_factory):
         "ssl.keystore.location": folder / "server.pem",
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "ca.pem",
-        "ssl.principal.mapping.rules": "RULE:.*/admin/",
+        "ssl.principal.mapping.rules": "RULE:^.+$/admin/",
         "listener.name.mutual.ssl.client.auth": "required",
         "listener.name.login.sasl.enabled.mechanisms": "PLAIN",
         "listener.name.login.plain.sasl.jaas.config": (

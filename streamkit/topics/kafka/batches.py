@@ -1,7 +1,7 @@
 """Kafka's record batches as columns, without the messages of aborted transactions and with no object for each one."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -103,7 +103,7 @@ def _visible(batches: Iterable[_Batch], aborted: Iterable[tuple[int, int]]) -> I
         yield batch, not (doomed or batch.attributes & _CONTROL)
 
 
-def _columns(topic: str, partition: int, data: bytes, rows: list[tuple[int, ...]], position: int) -> Messages:
+def _columns(topic: str, partition: int, data: bytes, rows: Sequence[tuple[int, ...]], position: int) -> Messages:
     from streamkit.topics.kafka.kernels import scan
 
     batches = np.array(rows, np.int64).reshape(-1, 5)

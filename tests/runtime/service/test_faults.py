@@ -142,8 +142,7 @@ def test_standard_output_a_metrics_file_ctrl_c_and_reset(folder, env):
     assert "another streamkit" in folder.streamkit("reset", name, "--yes", env=env, status=1).stderr
     service.send_signal(signal.SIGINT)
     assert service.wait(60) == 0
-    totals = [line["value"] for line in folder.lines("metrics.jsonl") if line["name"] == "streamkit_records_total"]
-    assert totals[-1] == 1000
+    assert folder.lines("metrics.jsonl")[-1]["streamkit_records_total"] == 1000
     folder.streamkit("reset", name, stdin="n\n", env=env, status=1)
     printed = (folder.log(service) + folder.streamkit("run", name, "--drain", env=env).stdout).splitlines()
     folder.streamkit("reset", name, stdin="y\n", env=env)
