@@ -31,8 +31,9 @@ class Messages:
     offsets: Int64s
     timestamps: Int64s
     """Milliseconds, or -1 for none."""
-    keys: list[bytes | None]
-    values: list[bytes | None]
+    keys: Array
+    values: Array
+    """Binary, like `keys`. A tombstone is null."""
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -59,7 +60,7 @@ class MessageDecoder:
         if not self._unframer:
             return set()
         parts = [messages.values, messages.keys] if self._reads_key else [messages.values]
-        ids = {number for part in parts for number in np.unique(schema_ids(pa.array(part, pa.binary()))).tolist()}
+        ids = {number for part in parts for number in np.unique(schema_ids(part)).tolist()}
         return {number for number in ids if number >= 0 and not self._unframer.knows(number)}
 
     def learn(self, number: int, schema: Schema | None) -> None:
@@ -71,7 +72,7 @@ class MessageDecoder:
         def place(partition: int, offset: int) -> dict[str, Any]:
             return {"topic": messages.topic, "partition": partition, "offset": offset}
 
-        values = pa.array(messages.values, pa.binary())
+        values = messages.values
         texts, faults = self._as_json(values)
         candidates = np.flatnonzero(mask(texts.is_valid()))
         lines = pc.binary_join_element_wise(texts.drop_null(), b"", b"\n")
@@ -84,7 +85,7 @@ class MessageDecoder:
         stamps = messages.timestamps[rows]
         columns[KAFKA_TIMESTAMP] = pa.array(stamps, mask=stamps < 0).view(pa.timestamp("ms", "UTC"))
         if self._reads_key:
-            keys = pa.array(messages.keys, pa.binary()).take(rows)
+            keys = messages.keys.take(rows)
             columns[KAFKA_KEY] = self._unframer.keys(keys) if self._unframer else keys
         origins = {
             "partition": messages.partitions[rows],

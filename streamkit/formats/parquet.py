@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from streamkit.api import ReadRequest, StreamkitError, Table
 from streamkit.formats import fields
 
 _MOST_ROWS = 2**18
+_PROBED = 16
 
 
 def read(file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
@@ -26,10 +28,10 @@ def read(file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
             file, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us"
         )
         names = _columns(reader.schema_arrow, request)
-        for batch in reader.iter_batches(_rows(reader.metadata, names, request.size), columns=names, use_threads=False):
+        for batch in reader.iter_batches(_rows(reader, names, request.size), columns=names, use_threads=False):
             yield Table(dict(zip(batch.schema.names, batch.columns, strict=True)))
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise StreamkitError(f"{request.name}: not a whole Parquet file; is it cut off? ({error})") from None
+        raise StreamkitError(f"{request.name}: not a sound Parquet file; is it cut off or damaged? ({error})") from None
 
 
 def _columns(schema: Any, request: ReadRequest) -> list[str]:
@@ -44,13 +46,13 @@ def _columns(schema: Any, request: ReadRequest) -> list[str]:
     return list(dict.fromkeys(wanted))
 
 
-def _rows(metadata: Any, names: list[str], size: int) -> int:
-    """How many rows fill about twice `size` bytes once they are decoded, by the widest row group."""
-    outer, widest = {name.split(".")[0] for name in names}, 8.0
-    for index in range(0, metadata.num_row_groups, max(1, metadata.num_row_groups // 16)):
-        group = metadata.row_group(index)
-        chunks = (group.column(column) for column in range(group.num_columns))
-        wanted = (chunk for chunk in chunks if chunk.path_in_schema.split(".")[0] in outer)
-        decoded = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in wanted)
-        widest = max(widest, decoded / max(1, group.num_rows))
-    return max(1, min(_MOST_ROWS, int(2 * size / widest)))
+def _rows(reader: Any, names: list[str], size: int) -> int:
+    """How many rows fill about twice `size` bytes, by the widest row group and by the first rows once decoded.
+
+    The sizes of single columns are not asked for: on a damaged footer, Arrow would abort the process.
+    """
+    groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+    widths = [group.total_byte_size / max(1, group.num_rows) for group in groups]
+    for first in islice(reader.iter_batches(_PROBED, columns=names, use_threads=False), 1):
+        widths.append(first.nbytes / max(1, len(first)))
+    return max(1, min(_MOST_ROWS, int(2 * size / max([8, *widths]))))

@@ -7,6 +7,7 @@ delimiter from a decimal comma, more surely than the statistics of a sample, and
 import csv
 import re
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from streamkit.api import ReadRequest, StreamkitError, UsageError
@@ -43,7 +44,10 @@ def find_header(lines: list[bytes], request: ReadRequest, *, final: bool, live: 
     if not filled:
         return None
     if request.columns:
-        return _given(request, request.columns, texts[filled[0]], filled[0])
+        first = texts[filled[0] : filled[0] + _WRAPPED]
+        if not final and len(first) < _WRAPPED and all(text.count('"') % 2 for text in accumulate(first)):
+            return None  # a quoted cell of the first record runs on
+        return _given(request, request.columns, first, filled[0])
     seen: list[_Candidate] = []
     for index in filled:
         if seen and seen[-1].named == len(request.fields) and index < seen[-1].end:
@@ -106,8 +110,8 @@ def _candidates(texts: list[str], index: int, request: ReadRequest) -> Iterator[
         yield _Candidate(sum(field in known for field in wanted), sum(map(bool, names)), header, index + length)
 
 
-def _given(request: ReadRequest, columns: tuple[str, ...], first: str, index: int) -> tuple[Header, int]:
-    split = {delimiter: _split([first], delimiter)[0] for delimiter in _delimiters(request)}
+def _given(request: ReadRequest, columns: tuple[str, ...], first: list[str], index: int) -> tuple[Header, int]:
+    split = {delimiter: _split(first, delimiter)[0] for delimiter in _delimiters(request)}
     fitting = (each for each, cells in split.items() if len(cells) >= len(columns) and not any(cells[len(columns) :]))
     delimiter = next(fitting, None) or max(reversed(split), key=lambda each: len(split[each]))
     repeated = list(map(fields.loose, split[delimiter])) == list(map(fields.loose, columns))

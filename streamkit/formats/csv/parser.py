@@ -197,7 +197,9 @@ class _Body:
             elif any(map(bytes.strip, record.cells)):
                 odd.rows.append(row)
                 odd.texts.append(text)
-                odd.cells.append([_unpadded(record.cells[at]) if at < len(record.cells) else b"" for at in self._columns])
+                odd.cells.append(
+                    [_unpadded(record.cells[at]) if at < len(record.cells) else b"" for at in self._columns]
+                )
         return len(lines)
 
     def _fault(self, cells: list[bytes], text: bytes) -> str | None:

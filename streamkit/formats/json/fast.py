@@ -12,11 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from streamkit.formats.arrow import Array, content, offsets_of, whole
+from streamkit.formats.arrow import Array, content, holds, offsets_of, whole
 from streamkit.formats.fields import Path
 from streamkit.formats.json.paths import ABSENT, follow
 
 _SCALARS = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), msgspec.Raw: pa.float64()}
+_BLOCK = 2**18
+"""What one of Arrow's threads parses at a time. It fits a core's cache."""
+_check_syntax = msgspec.json.Decoder(msgspec.Raw).decode_lines
 
 
 class FastReader:
@@ -57,10 +60,12 @@ class FastReader:
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(content(records)),
-                pyarrow.json.ReadOptions(block_size=max(2**20, 2 * longest)),
+                pyarrow.json.ReadOptions(block_size=max(_BLOCK, 2 * longest)),
                 pyarrow.json.ParseOptions(explicit_schema=pa.schema(schema), unexpected_field_behavior="ignore"),
             )
-        except pa.ArrowException:
+            if holds(records, "\\"):  # Arrow passes over a wrong escape in a name that it does not need
+                _check_syntax(content(records))
+        except (pa.ArrowException, msgspec.DecodeError):
             return None
         if len(table) != len(records):  # a line with two objects
             return None
