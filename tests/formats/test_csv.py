@@ -1,0 +1,95 @@
+import pytest
+
+from streamkit.api import StreamkitError, UsageError
+from tests.formats.reading import Invalid, follow, read
+
+
+@pytest.mark.parametrize("block", [40, 2**20])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ("x,9,too,many", "more than the 3 cells"),
+        ('x,9,"never closed', "a quote is opened"),
+        ("interrupted", "only one of the 3 cells"),
+        ("\0\0\0x,9,n", "NUL bytes"),
+        ("x,9\0\0,n", "NUL bytes"),
+    ],
+)
+def test_one_bad_line_costs_one_record_and_has_its_true_number(tmp_path, bad, cause, end, block):
+    lines = ["Title", "", "k,v,note", 'a,1,"three', "", 'lines"', "", bad, "b,2,n", 'c,3,"two', 'lines"', "d,hot,n"]
+    found = read(tmp_path, end.join(lines), key="k", block=block)
+    assert [(record.line, record.key) for record in found.records] == [(4, "a"), (9, "b"), (10, "c"), (12, "d")]
+    assert found.values[:3] == [1, 2, 3] and "not a number" in found.values[3].cause
+    (rejected,) = found.rejected
+    assert (rejected["reason"], rejected["source"]["line"], rejected["record"]) == ("malformed", 8, bad)
+    assert cause in rejected["message"]
+
+
+def test_two_stray_quotes_far_apart_do_not_swallow_the_records_between(tmp_path):
+    found = read(tmp_path, 'v,note\n0,"stray\n' + "1,n\n" * 500 + '0,stray"\n')
+    assert (found.values, list(found.faults)) == ([1] * 500 + [0], [2])
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "values"),
+    [
+        ("sep=;\nk;v\na;1,5\n", {}, [1.5]),
+        ("v\n1,5\n\n;;\n2,25\n", {}, [1.5, 2.25]),
+        ("v\nk,v\na,1\n", {}, [1]),
+        ("# v,w\n1,2\n", {}, [1]),
+        ('"long\nname",v\na,1\n', {}, [1]),
+        ("V,v\n1,2\n", {}, [2]),
+        ("k,v,w\na,1\nb\t,2,3,,\n\x1a", {}, [1, 2]),
+        ('k, v\n "a, b" , "1" \n', {}, [1]),
+        ("k     v\n a  1.5 \nbb   -2\n", {"delimiter": "space"}, [1.5, -2]),
+        ("k:v\na:1\n", {"delimiter": ":"}, [1]),
+        ("k,v\na,1\n", {"columns": ["k", "v"]}, [1]),
+        (" 47,100\n  0, 89\n", {"columns": ["k", "v"]}, [100, 89]),
+        ("k,v\n", {}, []),
+        ("", {}, []),
+    ],
+)
+def test_layouts(tmp_path, text, settings, values):
+    found = read(tmp_path, text, **settings)
+    assert (found.values, found.rejected) == (values, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("k,value\na,1\n", "no field 'v'; it has 'k', 'value'"),
+        ("1,2\n3,4\n", "name its fields with columns"),
+        ("k:v\na:1\n", "set delimiter"),
+        ("v,k,v\n1,a,2\n", "columns 1 and 3 are both named 'v'"),
+        (b"PK\x03\x04\x14\0", "save the sheet as CSV"),
+    ],
+)
+def test_a_wrong_file_is_told_with_the_fix(tmp_path, content, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_an_encoding_is_never_guessed(tmp_path, encoding):
+    content = "k,v\nkühl,1\n".encode(encoding)
+    with pytest.raises(StreamkitError, match="set encoding"):
+        read(tmp_path, content, key="k")
+    assert read(tmp_path, content, key="k", encoding=encoding).records[0].key == "kühl"
+
+
+def test_in_a_followed_file_bytes_of_another_encoding_cost_their_record(tmp_path):
+    found = follow(tmp_path, b"k,v\na,1\nk\xfchl,2\nb,3\n", [9], key="k")
+    assert found.values == [1, 3] and "set encoding" in found.faults[3]
+
+
+@pytest.mark.parametrize("block", [12, 2**20])
+def test_a_row_of_totals_is_no_spike(tmp_path, block):
+    found = read(tmp_path, "day,v\nMon,1\nTue,2\nTotal,3\n,\n", block=block)
+    assert found.values == [1, 2] and "totals" in found.faults[4]
+    assert read(tmp_path, "kind,v\nsum,1\nmean,2\nsum,3\n", block=block).values == [1, 2, 3]
+
+
+def test_a_column_may_be_text_first_and_hold_numbers_later(tmp_path):
+    values = read(tmp_path, "v\n" + "off\n" * 2000 + "2.5\n", block=1000).values
+    assert all(isinstance(value, Invalid) for value in values[:-1]) and values[-1] == 2.5

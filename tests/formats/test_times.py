@@ -1,0 +1,111 @@
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from streamkit.api import SECOND
+from tests.formats.reading import follow, read
+
+MOMENT = int(datetime(2024, 3, 14, 15, 4, 5, tzinfo=UTC).timestamp()) * SECOND
+BERLIN = {"field": "t", "timezone": "Europe/Berlin"}
+
+
+def column(cells):
+    return "t,v\n" + "".join(f'"{cell}",1\n' for cell in cells)
+
+
+def times(found):
+    return [record.time for record in found.records]
+
+
+def test_forms_that_need_no_format_alone_and_mixed(tmp_path):
+    forms = {
+        "2024-03-14T15:04:05Z": 0,
+        "2024-03-14 15:04:05": 0,
+        "2024-03-14T17:34:05.123456789+02:30": 123_456_789,
+        "2024-03-14 10:04:05-05": 0,
+        "2024-03-14 15:04:05,5 UTC": SECOND // 2,
+        "2024-03-14": -(15 * 3600 + 245) * SECOND,
+        "2024/3/14 15:04": -5 * SECOND,
+        "20240314T150405Z": 0,
+        "Thu, 14 Mar 2024 15:04:05 GMT": 0,
+        "March 14, 2024 3:04:05 PM": 0,
+        "1710428645": 0,
+        "1710428645.25": SECOND // 4,
+        "1710428645001": 10**6,
+        "1710428645000001": 1000,
+        "1710428645000000001": 1,
+    }
+    assert times(read(tmp_path, column(forms), time="t")) == [MOMENT + more for more in forms.values()]
+    for form, more in forms.items():
+        assert times(read(tmp_path, column([form]), time="t")) == [MOMENT + more], form
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("03/04/2024", "set the time's format"),
+        ("14.03.2024 10:00", "set the time's format"),
+        ("20240314", "date in digits or an epoch number"),
+        ("202403141000", "date in digits or an epoch number"),
+        ("10:00:00", "has no date"),
+        ("2023-02-29", "not a time"),
+        ("2024-03-14 10:00:00 EST", "not a time"),
+        ("9999-12-31", "between the years"),
+        ("0001-01-01T00:00:00Z", "between the years"),
+        ("", "is missing"),
+    ],
+)
+def test_what_is_never_guessed(tmp_path, cell, cause):
+    found = read(tmp_path, column([cell, "1710428645"]), time="t")
+    assert times(found) == [MOMENT] and cause in found.faults[2]
+
+
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y %H.%M.%S", "%m/%d/%y %I:%M:%S %p", "%A %d %B %Y %H%M%S.%f", "%Y%j %H:%M%z", "%Y%m%d"]
+)
+def test_a_format_means_what_it_means_to_python(tmp_path, rng, form):
+    cells = [datetime.fromtimestamp(time, UTC).strftime(form) for time in rng.uniform(0, 2 * 10**9, 500)]
+    since = [datetime.strptime(cell, form).replace(tzinfo=None) - datetime(1970, 1, 1) for cell in cells]
+    found = read(tmp_path, column(cells), time={"field": "t", "format": form})
+    assert times(found) == [length // timedelta(microseconds=1) * 1000 for length in since]
+
+
+def test_a_unit_overrules_the_size(tmp_path):
+    assert times(read(tmp_path, column([20240314]), time={"field": "t", "unit": "ms"})) == [20240314 * 10**6]
+
+
+def test_a_date_and_a_time_in_two_columns(tmp_path):
+    text = "d,t,v\n2024-03-14,15:04:05,1\n2024-03-14 00:00:00,3:04:05 PM,1\n2024-03-14,,1\n"
+    found = read(tmp_path, text, time={"field": ["d", "t"]})
+    assert times(found) == [MOMENT] * 2 and "is missing" in found.faults[4]
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/St_Johns", "Australia/Lord_Howe"])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_year_of_local_times_comes_back_across_both_clock_changes(tmp_path, zone, direction):
+    seconds = range(1_704_067_200, 1_735_689_600, 600)[::direction]
+    cells = [f"{datetime.fromtimestamp(second, ZoneInfo(zone)):%F %T}" for second in seconds]
+    found = read(tmp_path, column(cells), time={"field": "t", "timezone": zone}, block=2**18)
+    assert times(found) == [second * SECOND for second in seconds]
+
+
+@pytest.mark.parametrize("step", [600, 1800])
+def test_each_key_passes_through_the_repeated_hour_by_itself_across_restarts(tmp_path, rng, step):
+    seconds = range(1_729_980_000, 1_730_001_600, step)
+    rows = [(key, second) for key in "ab" for second in seconds]
+    cells = [f"{key},{datetime.fromtimestamp(second, ZoneInfo('Europe/Berlin')):%F %T},1\n" for key, second in rows]
+    content, wanted = "".join(["k,t,v\n", *cells]).encode(), [second * SECOND for _, second in rows]
+    assert times(read(tmp_path, content, key="k", time=BERLIN)) == wanted
+    assert times(follow(tmp_path, content, rng.integers(len(content), size=20), key="k", time=BERLIN)) == wanted
+
+
+def test_a_local_time_that_is_written_twice_in_a_row_is_one_time(tmp_path):
+    cells = ["2024-10-27 01:00:00", "2024-10-27 02:00:00", "2024-10-27 02:00:00"]
+    first, second, third = times(read(tmp_path, column(cells), time=BERLIN))
+    assert second == third == first + 3600 * SECOND
+
+
+def test_a_local_time_that_never_occurs_is_invalid_and_a_stated_offset_wins(tmp_path):
+    found = read(tmp_path, column(["2024-03-31 02:30:00", "2024-03-14T15:04:05Z"]), time=BERLIN)
+    assert times(found) == [MOMENT] and "a clock change skips" in found.faults[2]
