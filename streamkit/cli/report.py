@@ -1,6 +1,7 @@
 """`streamkit report`."""
 
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,12 @@ def report(
         raise UsageError(f"{output} is a folder; name a file to write, such as {output / 'report.html'}")
     if not (lines := latest(read_lines(files))):
         raise UsageError(f"found no summary in {', '.join(map(str, files))}; give the JSON Lines that a run wrote")
+    for (name, _), times in Counter((line["summary"], line["id"]) for line in lines).most_common(1):
+        if times > 1:
+            raise UsageError(
+                f"different runs wrote the summary {name!r} of one key and window; "
+                "report each run by itself, or give the pipelines different names"
+            )
     page = [text.encode() for text in report_html(lines, installed())]  # whole, before an earlier report is replaced
     if str(output) == "-":
         sys.stdout.buffer.writelines(page)

@@ -11,7 +11,7 @@ from streamkit.registry import Registry
 
 
 def merged(lines: list[Line], registry: Registry) -> Line:
-    """One summary of all the records of `lines`, which hold one version of each id."""
+    """One summary of all the records of `lines`, which hold one version of each summary."""
     _check_alike(lines)
     kind = registry.types.find(lines[0]["type"])
     settings = checked_settings(registry, kind, lines[0]["settings"], ("settings",))
@@ -75,6 +75,8 @@ def _extent(line: Line) -> tuple[float, float]:
 
 def _in_order(lines: list[Line]) -> list[Line]:
     """Parts of one live pipeline share no record, unless they belong to sliding windows."""
+    if not any(line["window"] or line["part"] for line in lines):
+        return lines  # of whole files, which have no order but the one in which they were named
     in_parts = all(line["part"] and line["pipeline"] == lines[0]["pipeline"] for line in lines)
     if in_parts and "start" not in (lines[0]["window"] or ()):
         lines = sorted(lines, key=part_place)
@@ -91,7 +93,8 @@ def _in_order(lines: list[Line]) -> list[Line]:
         a, b = (
             " to ".join(map(str, line["window"].values())) if line["window"] else "the whole stream" for line in clash
         )
-        raise UsageError(f"cannot merge overlapping windows, which would count records twice: {a} and {b}")
+        which = f"two runs wrote different summaries of {a}" if a == b else f"{a} and {b}"
+        raise UsageError(f"cannot merge overlapping windows, which could count records twice: {which}")
     return lines
 
 

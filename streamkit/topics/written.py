@@ -1,6 +1,5 @@
 """Reads back the summaries and rows that streamkit wrote as JSON Lines."""
 
-import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -11,8 +10,6 @@ import msgspec
 
 from streamkit.api import UsageError
 from streamkit.batch import Line
-
-log = logging.getLogger(__name__)
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -58,20 +55,20 @@ def read_lines(paths: Iterable[Path]) -> Iterator[Line]:
 
 
 def latest(lines: Iterable[Line]) -> list[Line]:
-    """The last version of each `id`, in the order in which the ids first came. A final one is the last."""
+    """The last version of each `id`, in the order in which the ids first came. A final one is the last.
+
+    Runs over different finished files can write one `id`. Their results are no versions of each other, and all stay.
+    """
     found: dict[str, Line] = {}
-    replaced = 0
+    apart: dict[str, list[Line]] = {}
     for line in lines:
-        earlier = found.get(line["id"])
-        if (
-            earlier is None
-            or line["final"]
-            or (not earlier["final"] and line.get("count", 0) >= earlier.get("count", 0))
-        ):
-            replaced += bool(earlier and earlier["final"] and earlier != line)
+        earlier = found.setdefault(line["id"], line)
+        if earlier["final"] and line["final"] and not line["part"]:
+            if line != earlier and line not in (others := apart.setdefault(line["id"], [])):
+                others.append(line)
+                found[f"{line['id']}/{len(others)}"] = line
+        elif line["final"] or (not earlier["final"] and line.get("count", 0) >= earlier.get("count", 0)):
             found[line["id"]] = line
-    if replaced:
-        log.warning("%d final results come again with other content, from another run; the last one counts", replaced)
     return list(found.values())
 
 

@@ -89,6 +89,23 @@ def test_the_parts_of_one_window_are_merged_as_they_began(hours):
     assert merged(parts, installed())["result"] == merged([first, second], installed())["result"]
 
 
+def test_summaries_of_whole_files_are_merged_in_the_order_given_and_none_is_dropped(folder):
+    for name, values in (("a", "1\n3\n"), ("b", "9\n")):
+        flags = ["--value", "v", "--buckets", 2, "-o", f"{name}.jsonl"]
+        folder.streamkit("summarize", "max-error", "-", *flags, stdin=f"v\n{values}")
+    line = json.loads(folder.streamkit("merge", "b.jsonl", "a.jsonl", "a.jsonl", "b.jsonl").stdout)
+    assert [(b["first"], b["last"], b["value"]) for b in line["result"]["buckets"]] == [(0, 0, 9), (1, 2, 2)]
+    assert "different runs wrote" in folder.streamkit("report", "a.jsonl", "b.jsonl", status=2).stderr
+
+
+def test_two_runs_over_one_window_are_refused_but_a_live_replay_is_a_version(hours):
+    first, second, _ = of(hours, "shape")
+    again = first | {"result": second["result"]}
+    with pytest.raises(UsageError, match="two runs wrote different summaries of 1970-01-01T00:00:00Z to"):
+        merged(latest([first, again]), installed())
+    assert latest([first | {"part": "0@0"}, again | {"part": "0@0"}]) == [again | {"part": "0@0"}]
+
+
 def test_the_last_version_counts_and_a_final_one_is_last(hours):
     final = of(hours, "shape")[0]
     early, later = (final | {"final": False, "count": count} for count in (1, 2))
