@@ -1,5 +1,6 @@
 """Registers the commands, and turns every failure that a user can cause into one message."""
 
+import atexit
 import gc
 import os
 import signal
@@ -48,6 +49,7 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports and results make many objects and hardly a cycle
+    atexit.register(gc.freeze)  # the collection at exit takes longer than a small run
     try:
         app()
     except (Exception, BaseExceptionGroup) as error:

@@ -1,8 +1,11 @@
 """The example packages, installed with pip and run through pipelines."""
 
+import base64
 import json
+import re
 import shutil
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -57,7 +60,8 @@ def test_relative_error_is_certified_verified_and_plotted(folder, env, rng):
     assert certificate["error"] <= 1.1 * np.tanh(best.error)
     folder.streamkit("verify", pipeline, env=env)
     folder.streamkit("report", "out.jsonl", "-o", "report.html", env=env)
-    assert "times that value" in (folder.path / "report.html").read_text()
+    (sheet,) = re.findall(r'"packs":\["(.*?)"', (folder.path / "report.html").read_text())
+    assert b"times that value" in zlib.decompress(base64.b64decode(sheet))
 
 
 def test_kll_gives_quantiles_with_their_confidence(folder, env, rng):
