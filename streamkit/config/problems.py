@@ -11,6 +11,16 @@ from streamkit.registry import Kind, Registry
 
 Place = tuple[str | int, ...]
 
+_EXAMPLES: dict[str | int, str] = {
+    "source": "file: readings.csv",
+    "sink": "file: out.jsonl",
+    "rejected": "file: rejected.jsonl",
+    "metrics": "file: metrics.jsonl",
+    "kafka": 'servers: "127.0.0.1:9092", topic: readings',
+    "summaries": "shape: {type: max-error, value: temperature, buckets: 64}",
+    "where": "site: oslo",
+}
+
 
 class SettingError(UsageError):
     """A mistake at a place in a pipeline, such as `("summaries", "shape", "buckets")`."""
@@ -43,7 +53,8 @@ def first_problem(error: ValidationError, model: type[BaseModel], given: Any, pl
     if finding["type"] == "missing":
         return SettingError(place, f"{finding['loc'][-1]!r} is required; add it")
     if finding["type"] in ("model_type", "dict_type"):
-        return SettingError(place, "expected keys with values, as in {name: value}")
+        example = _EXAMPLES.get(place[-1], "name: value") if place else "source: …, summaries: …"
+        return SettingError(place, f"expected keys with values, as in {{{example}}}")
     return SettingError(place, finding["msg"].removeprefix("Value error, ").replace("Input should", "it should"))
 
 

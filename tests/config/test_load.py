@@ -82,7 +82,7 @@ def test_as_windows_saves_it(loaded, encoding):
         (FILES + "time: t\nwindow: {size: 1d, step: 1m}", "at most 100 steps"),
         (FILES + "time: t\nwindow: {size: 1m, step: 1h}", "leave records out"),
         (FILES + "key: kafka.key", "needs a Kafka source"),
-        (FILES + "sink: out.jsonl", ":3: sink: expected keys with values"),
+        (FILES + "sink: out.jsonl", ":3: sink: expected keys with values, as in {file: out.jsonl}"),
         (FILES + "sink: {file: ./in.csv}", "is also the source"),
         (FILES + "sink: {file: plant.yaml}", "is also the pipeline file"),
         (FILES + "sink: {file: a}\nrejected: {file: a}", "is also used by sink"),
