@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from streamkit.api import Malformed, ReadRequest, StreamkitError, Table
 from streamkit.formats.arrow import Array, cut_at
 from streamkit.formats.decoded import shown
-from streamkit.formats.limits import MAX_RECORD, SHOWN_BYTES, TOO_LONG, not_text
+from streamkit.formats.limits import MAX_RECORD, MOST_RECORDS, SHOWN_BYTES, TOO_LONG, not_text
 
 _LF, _CR = 10, 13
 _HOPELESS = 8 * MAX_RECORD
@@ -93,9 +94,9 @@ def read_lines(text: Iterator[bytes], parser: Parser, request: ReadRequest) -> I
     """The tables of a finished file."""
     cutter = Cutter(parser, request.fields)
     waiting, line, skipped = b"", 1, 0
-    for block in text:
-        if not waiting and not cutter.skipping and not block.strip(b"\n") and block:  # a bomb of blank lines
-            line += len(block)
+    for block in chain.from_iterable(map(_in_few_lines, text)):
+        if not waiting and not cutter.skipping and block.startswith(b"\n\n") and not block.strip(b"\n"):
+            line += len(block)  # a bomb of blank lines
             continue
         data = waiting + block
         table, size, lines = cutter.cut(data, line, final=not block)
@@ -104,3 +105,12 @@ def read_lines(text: Iterator[bytes], parser: Parser, request: ReadRequest) -> I
             raise StreamkitError(f"{request.name}:{line}: {TOO_LONG}, and far longer; is this a file of records?")
         if table:
             yield table
+
+
+def _in_few_lines(block: bytes) -> Iterator[bytes]:
+    codes = np.frombuffer(block, np.uint8)
+    if max(np.count_nonzero(codes == _LF), np.count_nonzero(codes == _CR)) <= MOST_RECORDS:
+        yield block
+    else:
+        yield from _in_few_lines(block[: len(block) // 2])
+        yield from _in_few_lines(block[len(block) // 2 :])

@@ -115,6 +115,7 @@ def _refuser(cause: str) -> Callable[[bytes], bytes]:
 
 def _avro_reader(number: int, schema: Schema) -> Callable[[bytes], bytes]:
     import fastavro
+    from fastavro import _read_py
 
     named: dict[str, Any] = {}
     try:
@@ -126,12 +127,15 @@ def _avro_reader(number: int, schema: Schema) -> Callable[[bytes], bytes]:
             f"schema {number} of the registry is not an Avro schema that can be read: {error}"
         ) from None
 
+    # Where a record may hold itself, a deep message would overflow the compiled reader's stack and end the process.
+    reader = (_read_py if _holds_itself([parsed, *named.values()]) else fastavro).schemaless_reader
+
     def read(message: bytes) -> bytes:
         if len(message) > MAX_RECORD:
             raise _FaultError(TOO_LONG)
         stream = io.BytesIO(message[_FRAME:])
         try:
-            record = fastavro.schemaless_reader(stream, parsed, None)
+            record = reader(stream, parsed, None)
             text = _encode(record)
             if b"null" in text:  # msgspec writes an infinity as null, and it must not pass for missing
                 text = _encode(_with_infinities(record))
@@ -144,6 +148,15 @@ def _avro_reader(number: int, schema: Schema) -> Callable[[bytes], bytes]:
         return text
 
     return read
+
+
+def _holds_itself(schema: Any, enclosing: tuple[str, ...] = ()) -> bool:
+    if isinstance(schema, list):
+        return any(_holds_itself(part, enclosing) for part in schema)
+    if not isinstance(schema, dict):
+        return schema in enclosing
+    inner = [schema.get(name) for name in ("type", "fields", "items", "values")]
+    return _holds_itself(inner, (*enclosing, schema["name"]) if "fields" in schema else enclosing)
 
 
 def _with_infinities(value: Any) -> Any:

@@ -2,6 +2,8 @@
 
 MAX_RECORD = 16 * 2**20
 MAX_DEPTH = 64
+MOST_RECORDS = 2**18
+"""In one table. A rejected record takes far more memory than its text, which may be two bytes."""
 SHOWN_BYTES = 64 * 1024
 """How much of a record `rejected` shows."""
 

@@ -11,8 +11,8 @@ import pyarrow.parquet
 
 from streamkit.api import ReadRequest, StreamkitError, Table
 from streamkit.formats import fields
+from streamkit.formats.limits import MOST_RECORDS
 
-_MOST_ROWS = 2**18
 _PROBED = 16
 
 
@@ -55,4 +55,4 @@ def _rows(reader: Any, names: list[str], size: int) -> int:
     widths = [group.total_byte_size / max(1, group.num_rows) for group in groups]
     for first in islice(reader.iter_batches(_PROBED, columns=names, use_threads=False), 1):
         widths.append(first.nbytes / max(1, len(first)))
-    return max(1, min(_MOST_ROWS, int(2 * size / max([8, *widths]))))
+    return max(1, min(MOST_RECORDS, int(2 * size / max([8, *widths]))))

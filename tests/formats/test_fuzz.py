@@ -15,7 +15,24 @@ from streamkit.config.load import load
 from tests.folder import ROOT
 from tests.formats.reading import POINTS, Invalid, follow, mutated, read
 
-CSV = [b'"', b'""', b",", b";", b"\n", b"\r", b"\r\n", b" ", b"\0", b"\t", b".", b"-", b"e9", "é".encode(), b"\x1a"]
+CSV = [
+    b'"',
+    b'""',
+    b",",
+    b";",
+    b"\n",
+    b"\r",
+    b"\r\n",
+    b" ",
+    b' "',
+    b"\0",
+    b"\t",
+    b".",
+    b"-",
+    b"e9",
+    "é".encode(),
+    b"\x1a",
+]
 JSON = [
     *(bytes([code]) for code in b'{}[]",:\\\n 0.-e'),
     b"null",

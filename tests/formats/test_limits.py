@@ -1,6 +1,7 @@
 """Each stated limit: what is just within it is read, and what is far beyond it is refused at a small cost."""
 
 import gzip
+import io
 import json
 import subprocess
 import sys
@@ -9,8 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from streamkit.api import ReadRequest
+from streamkit.formats import cutter
+from streamkit.formats.choice import by_name
+from streamkit.formats.json import files
 from tests.folder import COMMAND
-from tests.formats.reading import POINTS, follow, read
+from tests.formats.reading import POINTS, follow, pipeline_for, read
 
 MIB = 2**20
 # The cap on time is one on the processor's, which a busy machine does not change. That on memory is a backstop,
@@ -74,6 +79,16 @@ def test_a_compressed_bomb(folder, name, head, filler):
     folder.write(name, pack(head) + pack(filler * 16 * MIB) * (4096 if name.endswith("zst") else 512))
     status, peak, printed = capped(folder, folder.pipeline(source={"file": name}, summaries=SUMMARY))
     assert status == 1 and "16 MiB" in printed and peak < 600 * MIB
+
+
+@pytest.mark.parametrize(("name", "head", "record"), [("in.csv", "k,v\r", "x\r"), ("in.json", '[{"v": 1}', ",1")])
+def test_tiny_bad_records_come_a_bounded_number_at_a_time(tmp_path, monkeypatch, name, head, record):
+    for module in (cutter, files):
+        monkeypatch.setattr(module, "MOST_RECORDS", 100)
+    content = (head + record * 1000 + "]" * (name == "in.json")).encode()
+    tables = by_name(pipeline_for(tmp_path, name), name).read(io.BytesIO(content), ReadRequest(name, ("v",)))
+    counts = [len(table.malformed) for table in tables]
+    assert sum(counts) == 1000 and max(counts) <= 100
 
 
 def test_a_parquet_file_that_repeats_a_long_text(folder):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamkit.api import Malformed, ReadRequest, StreamkitError, Table
-from streamkit.formats.arrow import Array, Mask, content, holds, mask, matching, offsets_of, undecodable, whole
+from streamkit.formats.arrow import Array, Mask, content, holds, mask, matching, offsets_of, only, undecodable, whole
 from streamkit.formats.csv.header import Header, find_header, positions
 from streamkit.formats.csv.records import Grammar
 from streamkit.formats.csv.totals import TOTALS, Totals
@@ -20,6 +20,8 @@ from streamkit.formats.limits import MAX_RECORD, SHOWN_BYTES, TOO_LONG, not_text
 
 _HEAD = 4096
 """The lines in which the header is looked for, blank ones included."""
+_SHORTEST = 8
+"""A short row is filled up for Arrow if that makes it less than this many times as wide."""
 
 
 def read(file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
@@ -105,13 +107,18 @@ class _Body:
         simple[broken] = False
         if holds(lines, "\0"):
             simple &= ~mask(pc.match_substring(lines, "\0"))
-        if holds(lines, '"'):
-            simple &= matching(lines, self._grammar.simple)
+        tidy = lines
+        if holds(lines, '"') and not (fits := matching(lines, self._grammar.simple)).all():
+            padded = matching(only(lines, ~fits), self._grammar.padded)
+            if padded.any():
+                unpadded = pc.replace_substring_regex(only(lines, padded), self._grammar.padded_quotes, r"\1")
+                tidy = pc.coalesce(unpadded, lines)
+            simple &= fits | padded
         odd = _Odd()
         taken = self._read_odd(lines, np.flatnonzero(~simple), simple, odd, first_line, final)
         rows = np.flatnonzero(simple[:taken])
         texts = lines if len(rows) == len(lines) else lines.take(rows)
-        cells, fitting = self._read_simple(texts)
+        cells, fitting = self._read_simple(texts if tidy is lines else tidy.take(rows))
         if not fitting.all():
             self._read_odd(lines, rows[~fitting], simple, odd, first_line, final)
             rows, texts = rows[fitting], texts.filter(fitting)
@@ -142,9 +149,18 @@ class _Body:
             fitting = (widths == usual) & matching(unquoted, self._grammar.ending_in_empty(usual - width))
             width = usual
         else:
-            fitting = widths == width
+            short = (widths > 1) & (widths < width) & (widths * _SHORTEST > width) & (self.header.delimiter != " ")
+            fitting = short | (widths == width)
+            if short.any():
+                lines = self._filled_up(lines, short * (width - widths))
         cells = self._with_arrow(lines.filter(fitting), width) if fitting.any() else self._read_simple(lines[:0])[0]
         return cells, fitting
+
+    def _filled_up(self, lines: Array, cells: Any) -> Array:
+        """The lines, each with so many more empty cells."""
+        delimiters = pc.binary_repeat(self.header.delimiter.encode(), pa.array(cells))
+        bare = pc.ascii_rtrim(lines.view(pa.string()), "\r\n").view(pa.binary())
+        return pc.binary_join_element_wise(bare, delimiters, b"\n", b"")
 
     def _with_arrow(self, lines: Array, width: int) -> list[Array]:
         wanted = list(map(str, self._columns))

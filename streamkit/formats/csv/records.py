@@ -28,6 +28,10 @@ class Grammar:
         cell = rf'(?:"(?:[^"]|"")*"|[{pad}]*(?:[^"{pad}{mark}][^{mark}]*)?)'
         self.simple = rf"{cell}(?:{mark}{cell})*\r?\n"
         """For RE2: a line that is one record, which Arrow reads as this grammar does."""
+        self.padded_quotes = rf'[{pad}]*("(?:[^"]|"")*")[{pad}]*'
+        cell = rf'(?:{self.padded_quotes}|[^"{mark}]*)'
+        self.padded = rf"{cell}(?:{mark}{cell})*\r?\n"
+        """For RE2: a line that is simple once each match of `padded_quotes` is replaced by its group."""
         self.quoted_cell = rf'(^|{mark})"(?:[^"]|"")*"'
         """For RE2: a quoted cell of a simple line, after the delimiter before it."""
         self.blank = rf'(?:[\s{mark}\x1a]|""|\xc2\xa0)*' if width > 1 else rf'(?:[\s{mark},;|\x1a]|""|\xc2\xa0)*'

@@ -14,7 +14,7 @@ from streamkit.formats.cutter import blocks, read_lines
 from streamkit.formats.decoded import shown
 from streamkit.formats.json.document import elements
 from streamkit.formats.json.records import JsonRecords
-from streamkit.formats.limits import SHOWN_BYTES
+from streamkit.formats.limits import MOST_RECORDS, SHOWN_BYTES
 
 DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*(?:\{|\]\s*\Z)|\[[ \t]*[\r\n]|\{[ \t]*[\r\n]\s*")')
 """How an array of records begins, or a record that is spread over lines."""
@@ -25,7 +25,9 @@ def read(file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
     text, parser = blocks(file, request), JsonParser(request)
     first = next(text)
     if DOCUMENT.match(first):
-        yield from (parser.table(*part) for part in elements(chain([first], text), request.name))
+        for records, lines in elements(chain([first], text), request.name):
+            for start in range(0, len(records), MOST_RECORDS):
+                yield parser.table(records.slice(start, MOST_RECORDS), lines[start : start + MOST_RECORDS])
     else:
         yield from read_lines(chain([first], text), parser, request)
     parser.check_fields()
