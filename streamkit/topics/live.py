@@ -17,11 +17,17 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from streamkit.api import SECOND
 from streamkit.batch import Batch, Line
 from streamkit.config.sections import Sink
 
 Positions = dict[str, Any]
 """Where a feed is to go on. It is stored as it is, so it holds only plain data, and is never changed once given out."""
+
+NO_TIME = -(2**63)
+"""Where a feed reads partitions in step by time, a record with this time goes as soon as the one before it has."""
+FUTURE = 3600 * SECOND
+"""A record whose time lies further ahead will be rejected, and must hold nothing back."""
 
 
 class TaskLostError(Exception):
@@ -54,8 +60,8 @@ class Feed(Protocol):
     async def read(self) -> Reading:
         """What has come, decoded off the event loop: out of a backlog, some 100,000s of records or 16 MiB or so.
 
-        Returns within about half a second even if nothing comes, or the source is out of reach. It is not called while
-        the loop is behind, however long that lasts, and only after a short pause once it was `caught_up`.
+        Returns within a second even if nothing comes, or the source is out of reach. It is not called while the loop
+        is behind, however long that lasts, and only after a short pause once it was `caught_up`.
         """
 
     async def committed(self, positions: Positions) -> None:

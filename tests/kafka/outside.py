@@ -83,7 +83,7 @@ class Outside:
         shares = [ConsumerProtocol.ASSIGNMENT.decode(member[4]) for member in members if state == "Stable"]
         return sorted(len(share.partitions()) for share in shares)
 
-    def send(self, topic, messages, *, partition=None, end=None, **options):
+    def send(self, topic, messages, *, partition=None, end=None, stamp=None, **options):
         """`messages` are keys with values. With `end`, `commit` or `abort`, they are one transaction."""
 
         async def produce():
@@ -91,7 +91,7 @@ class Outside:
             async with AIOKafkaProducer(bootstrap_servers=self.servers, linger_ms=5, **identity, **options) as producer:
                 if end:
                     await producer.begin_transaction()
-                sent = [await producer.send(topic, value, key, partition) for key, value in messages]
+                sent = [await producer.send(topic, value, key, partition, stamp) for key, value in messages]
                 await asyncio.gather(*sent)
                 if end:
                     await getattr(producer, f"{end}_transaction")()

@@ -58,6 +58,27 @@ def test_aborted_messages_are_unseen_and_poison_costs_one_record(lab):
     assert [line["reason"] for line in rejects] == ["malformed"] * 3
 
 
+def test_a_key_or_id_that_no_result_could_hold_costs_one_record(lab):
+    records = lab.prepare(key="k", summaries={"modes": SUMMARIES["modes"] | {"id": "name", "k": 20}}).readings(4)
+    long = "\N{LATIN SMALL LETTER E WITH ACUTE}" * 300_000
+    records[1]["k"], records[2]["name"], records[3]["k"] = long, long, "\0" * 32_768
+    lab.kafka.send(lab.input, [(b"", json.dumps({"name": "x"} | r, ensure_ascii=False).encode()) for r in records])
+    lab.drain()
+    results, rejects = lab.written()
+    assert [line["key"] for line in results] == [records[3]["k"], "k0"]
+    assert [line["message"][:11] for line in rejects] == ["its key has", "its id has "]
+
+
+@pytest.mark.parametrize("key", ["kafka.key", "k"])
+def test_a_timestamp_from_the_future_makes_no_other_record_late(lab, key):
+    lab.kafka.create(lab.input, 2, {"message.timestamp.after.max.ms": str(2**62)})  # the default before Kafka 4
+    records = lab.prepare(partitions=0, key=key, time="kafka.timestamp").readings(30)
+    lab.send(records[:1], stamp=2000 * START)
+    lab.send(records[1:])
+    lab.drain()
+    assert (counted(lab), [line["reason"] for line in lab.written()[1]]) == (29, ["future"])
+
+
 def test_one_key_spread_over_partitions_is_read_in_step(lab):
     records = [{"ts": START + i, "v": i * i % 97, "pad": "x" * 900} for i in range(30_000)]
     lab.prepare(partitions=3, key=None, summaries=SHAPE)

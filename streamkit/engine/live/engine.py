@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkit.api import SECOND, Query, UsageError
-from streamkit.batch import Batch, Indexes
+from streamkit.batch import Batch, Column, Indexes, Texts
 from streamkit.codec import DamagedStateError, seal, unseal
 from streamkit.config.pipeline import Pipeline, SummarySpec
 from streamkit.engine.desk import Desk
@@ -24,6 +24,9 @@ from streamkit.engine.windows import NEVER
 
 _HOUR = 3600 * SECOND
 _FUTURE = "its time lies more than an hour after it was written; check the sender's clock, and the time zone"
+_LONGEST_NAME = 32_768
+"""Of a key or an id, into Kafka. Results repeat them, and one that fits no message would stop the pipeline for good."""
+_TOO_LONG = f"has over {_LONGEST_NAME:,} characters, which is too long for a result in a Kafka message"
 _OVERTAKEN = "a newer record was already taken; a longer lateness would wait for it"
 
 
@@ -106,12 +109,17 @@ class LiveEngine:
         return panes[min(panes) if windows.step < windows.size else max(panes)].handle.snapshot()
 
     def _take(self, batch: Batch, now: int, verdicts: Verdicts, output: Output) -> None:
-        written = np.full(len(batch), now) if batch.written is None else np.where(batch.written > 0, batch.written, now)
+        written = np.full(len(batch), now)
+        if batch.written is not None:  # a producer sets the timestamp, and its clock may be wrong too
+            written = np.where((batch.written > 0) & (batch.written <= now + _HOUR), batch.written, now)
         times = written if batch.times is None else batch.times
-        future = times - _HOUR > written
-        refused = np.flatnonzero(future)
-        verdicts.add(None, "future", _FUTURE, refused)
-        groups, clocks, runs = self._trace(batch, ~future, np.minimum(times, written), np.minimum(written, now))
+        kept = times - _HOUR <= written
+        verdicts.add(None, "future", _FUTURE, np.flatnonzero(~kept))
+        unfit = self._too_long(batch.keys)
+        verdicts.add(None, "invalid", f"its key {_TOO_LONG}", unfit[kept[unfit]])
+        kept[unfit] = False
+        refused = np.flatnonzero(~kept)
+        groups, clocks, runs = self._trace(batch, kept, np.minimum(times, written), np.minimum(written, now))
         watermarks = np.maximum(clocks, NEVER + self._pipeline.lateness) - self._pipeline.lateness
         windows = self._desk.windows
         extra = {PARTITION: batch.partitions, OFFSET: batch.offsets}
@@ -173,8 +181,17 @@ class LiveEngine:
 
         screen = Screen(spec, batch, groups, verdicts, refused)
         screen.reject("late", CLOSED, closed)
+        if read := spec.settings.reads().get("id"):
+            screen.reject("invalid", f"its id {_TOO_LONG}", self._too_long(batch.columns[read.kind, read.fields]))
         screen.check_widths(known)
         return screen
+
+    def _too_long(self, column: Column | None) -> Indexes:
+        if self._pipeline.sink.kafka and isinstance(column, Texts):
+            lengths = np.fromiter(map(len, column.names), np.int64, len(column.names))
+            if len(long := np.flatnonzero(lengths > _LONGEST_NAME)):
+                return np.flatnonzero(np.isin(column.codes, long))
+        return np.empty(0, np.intp)
 
     def _hear(self, key: str | None, run: list[int]) -> KeyState:
         """The key's state at the end of a run."""

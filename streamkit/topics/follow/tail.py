@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import SECOND, StreamkitError
+from streamkit.api import StreamkitError
 from streamkit.config.pipeline import Pipeline
 from streamkit.formats.decoded import Decoded, column_of
 from streamkit.formats.lines import LineDecoder
@@ -24,11 +24,9 @@ from streamkit.topics.follow.content import (
     digest,
     version_of,
 )
+from streamkit.topics.live import FUTURE, NO_TIME
 
 log = logging.getLogger(__name__)
-
-NO_TIME = np.iinfo(np.int64).min
-_FUTURE = 3600 * SECOND
 
 
 class Mark(NamedTuple):
@@ -186,8 +184,7 @@ class Tail:
         times = column_of(decoded.rows, "time")
         if times is None:
             return np.full(len(decoded.rows), NO_TIME)
-        # A record from the future will be rejected, and must hold nothing back.
-        return np.maximum.accumulate(np.maximum(np.where(times > now + _FUTURE, NO_TIME, times), self.reach))
+        return np.maximum.accumulate(np.maximum(np.where(times > now + FUTURE, NO_TIME, times), self.reach))
 
 
 def _from_line(decoded: Decoded, line: int) -> Decoded:

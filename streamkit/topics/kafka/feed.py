@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import time
 from collections.abc import Callable, Sequence
 
 import anyio
@@ -15,18 +16,17 @@ from streamkit.config.pipeline import Pipeline
 from streamkit.config.source import KAFKA_TIMESTAMP
 from streamkit.formats.messages import MessageDecoder, Messages
 from streamkit.topics.kafka.client import EARLIEST, LATEST, Client
-from streamkit.topics.kafka.in_step import NO_TIME, InStep
+from streamkit.topics.kafka.in_step import InStep
 from streamkit.topics.kafka.reader import OutOfRangeError, Reader, Stretch
-from streamkit.topics.live import Positions, Reading
+from streamkit.topics.live import FUTURE, NO_TIME, Positions, Reading
 from streamkit.topics.schema_registry import SchemaClient
 
 log = logging.getLogger(__name__)
 
-_WAIT_MS = 300
-_READ_SECONDS = 0.5
+_WAIT_MS = 200
+_READ_SECONDS = 0.8
 _FRESH_SECONDS = 2
 _MILLISECOND = SECOND // 1000
-_FUTURE = 3600 * SECOND
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +65,8 @@ class KafkaFeed:
         if not self._ahead.done():
             return self._last
         began, reading = self._ahead.result()
-        self._ahead = None if reading.ended else asyncio.create_task(self._next())
+        # Once caught up the loop pauses, and what was fetched before the pause would be stale after it.
+        self._ahead = None if reading.ended or reading.caught_up else asyncio.create_task(self._next())
         self._last = Reading(None, reading.positions, lag=reading.lag)
         # More may have come while this reading waited for the loop, and that time must not count as silence.
         fresh = anyio.current_time() - began < _FRESH_SECONDS
@@ -150,14 +151,14 @@ class KafkaFeed:
         return await anyio.to_thread.run_sync(self._in_step.take, unfinished)
 
     async def _times(self, messages: Messages) -> NDArray[np.int64]:
-        written = np.clip(messages.timestamps, 0, 2**62 // _MILLISECOND) * _MILLISECOND
-        if not self._timer:
-            return written
-        batch = await self._decode(self._timer, messages)
-        times = np.full(len(messages), NO_TIME)
-        times[np.searchsorted(messages.offsets, batch.offsets)] = batch.times
-        times[(times > written + _FUTURE) & (written > 0)] = NO_TIME  # it will be rejected, and must hold nothing back
-        return times
+        times = stamps = np.clip(messages.timestamps, 0, 2**62 // _MILLISECOND) * _MILLISECOND
+        if self._timer:
+            batch = await self._decode(self._timer, messages)
+            times = np.full(len(messages), NO_TIME)
+            times[np.searchsorted(messages.offsets, batch.offsets)] = batch.times
+        now = time.time_ns()
+        written = np.where((stamps > 0) & (stamps <= now + FUTURE), stamps, now)
+        return np.where(times > written + FUTURE, NO_TIME, times)
 
 
 def _time_decoder(pipeline: Pipeline) -> MessageDecoder | None:

@@ -9,9 +9,6 @@ from numpy.typing import NDArray
 
 from streamkit.formats.messages import Messages
 
-NO_TIME = np.iinfo(np.int64).min
-"""A message with this time goes as soon as the one before it has."""
-
 
 def _joined(parts: Sequence[Messages]) -> Messages:
     return Messages(
