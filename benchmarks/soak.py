@@ -21,7 +21,6 @@ from typing import NamedTuple
 from urllib.request import urlopen
 
 import numpy as np
-import psutil
 from aiokafka import AIOKafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -44,6 +43,7 @@ class Sample(NamedTuple):
     minute: float
     memory_mb: float
     state_mb: float
+    topic_mb: float
     restart_s: float
     restart_cpu_s: float
     cpu_s: float
@@ -70,7 +70,9 @@ def run() -> Iterator[Figure]:
     for what, column, unit, bar in (
         ("memory", "memory_mb", "MB", 1.1),
         ("state", "state_mb", "MB", 1.1),
+        ("state topic on disk", "topic_mb", "MB", 1.5),
         ("restart time", "restart_s", "s", 1.5),
+        ("CPU time of a restart", "restart_cpu_s", "s", 1.5),
     ):
         middle, last = (median(getattr(s, column) for s in part) for part in (samples[third:-third], samples[-third:]))
         detail = f"{last:.3g} {unit} against {middle:.3g} {unit}"
@@ -79,7 +81,7 @@ def run() -> Iterator[Figure]:
 
 class _Service:
     def __init__(self, folder: Path, servers: str, name: str) -> None:
-        self.process: psutil.Popen | None = None
+        self.process: subprocess.Popen[bytes] | None = None
         self._path, self._sink = folder / f"{name}.yaml", f"{name}.out"
         self._listen = f"{HOST}:{free_ports(1)[0]}"
         pipeline = {
@@ -100,7 +102,7 @@ class _Service:
         """The seconds until it has restored every task."""
         began = time.perf_counter()
         with self._path.with_suffix(".log").open("ab") as log:
-            self.process = psutil.Popen([STREAMKIT, "run", self._path], stderr=subprocess.STDOUT, stdout=log)
+            self.process = subprocess.Popen([STREAMKIT, "run", self._path], stderr=subprocess.STDOUT, stdout=log)
         eventually(lambda: self._get("readyz") is not None, 600)
         return time.perf_counter() - began
 
@@ -109,8 +111,13 @@ class _Service:
             self.process.terminate()
             assert self.process.wait() == 0, self._path.with_suffix(".log").read_text()
 
-    def cpu_seconds(self) -> float:
-        return sum(self.process.cpu_times()[:2])
+    def topic_bytes(self) -> int:
+        """Of the state, on the broker's disk."""
+        size = 0
+        for segment in self._path.parent.glob(f"0/data/{self._path.stem}.state-*/*.log"):
+            with suppress(FileNotFoundError):  # compaction has just replaced it
+                size += segment.stat().st_size
+        return size
 
     def metrics(self) -> dict[str, float]:
         families = text_string_to_metric_families(self._get("metrics"))
@@ -139,11 +146,12 @@ def _watch(steady: _Service, restarted: _Service) -> Iterator[Sample]:
         restarted.stop()
         sample = Sample(
             minute,
-            steady.process.memory_info().rss / 1e6,
+            metrics["process_resident_memory_bytes"] / 1e6,
             metrics["streamkit_state_bytes"] / 1e6,
+            steady.topic_bytes() / 1e6,
             restarted.start(),
-            restarted.cpu_seconds(),
-            steady.cpu_seconds(),
+            restarted.metrics()["process_cpu_seconds_total"],
+            metrics["process_cpu_seconds_total"],
             metrics["streamkit_lag_records"],
         )
         print(*(f"{value:14.2f}" for value in sample), file=sys.stderr, flush=True)

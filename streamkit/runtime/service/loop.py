@@ -21,8 +21,6 @@ from streamkit.web.monitor import Watch
 
 T = TypeVar("T")
 
-_PAUSE_SECONDS = 0.2
-"""Between reads once caught up, so that a trickle is not stepped record by record."""
 _QUIET_SECONDS = 1.0
 """The most silence that one reading proves. A longer gap means that this process stalled, not the source."""
 
@@ -43,6 +41,7 @@ class CommitLoop:
         self._outputs: list[Output] = []
         self._uncommitted = 0
         self._quiet = 0
+        self._step_seconds = 0.0
         self._deaths = shared.pool.deaths
         self._drained = False
 
@@ -74,7 +73,7 @@ class CommitLoop:
             if reading.ended:
                 break
             if reading.caught_up:
-                await clock.sleep(_PAUSE_SECONDS)
+                await clock.sleep(self._pace.pause(self._step_seconds, len(self._shared.state_bytes)))
         send.close()  # not on a failure, which the next stage must not take for the end
 
     async def _step(
@@ -101,11 +100,13 @@ class CommitLoop:
         if shared.pool.deaths != self._deaths:  # or queries would fail until the next record finds out
             raise HostLostError("a worker of the process pool has died")
         self._quiet += quiet
+        seconds = 0.0
         if (batch := reading.batch) is not None:
             if self._quiet:  # the silence lay before these records, and must not count against their keys
                 await self._tick()
-            output = await self._call(lambda: self._engine.step(batch, shared.clock.now()), batch=True)
+            output, seconds = await self._timed(lambda: self._engine.step(batch, shared.clock.now()), batch=True)
             self._keep(output, reading.size)
+        self._step_seconds = seconds
         self._watch.lag = reading.lag + self._uncommitted
         shared.trial.hear(self._task, output, caught_up=reading.caught_up or reading.ended)
         while shared.trial.awaits_others(ended=reading.ended) and not shared.stopping.is_set():
@@ -115,7 +116,7 @@ class CommitLoop:
     async def _hand_over(self, positions: Positions, send: MemoryObjectSendStream[_Work]) -> None:
         shared, before = self._shared, self._checkpoint
         await self._tick()
-        entries, seconds = await self._call(self._pack)
+        entries, seconds = await self._timed(self._engine.changes)
         outputs, self._outputs = self._outputs, []
         records = sum(output.records for output in outputs)
         self._checkpoint = Checkpoint(positions, before.records + records, shared.trial.stored(self._task))
@@ -125,7 +126,8 @@ class CommitLoop:
             if records:
                 await self._check_size()
             await send.send(_Work(outputs, entries, positions))
-        self._pace.begin(shared.clock.seconds(), sum(len(entry) for entry in entries.values() if entry), seconds)
+        stored = sum(len(entry) for entry in entries.values() if entry)
+        self._pace.begin(shared.clock.seconds(), stored, seconds, len(shared.state_bytes))
 
     async def _commit(self, work: _Work, ledger: Ledger) -> None:
         shared, start = self._shared, self._shared.clock.seconds()
@@ -155,10 +157,6 @@ class CommitLoop:
             self._uncommitted += output.records
             self._pace.add(output, size)
 
-    def _pack(self) -> tuple[dict[str, bytes | None], float]:
-        start = self._shared.clock.seconds()
-        return self._engine.changes(), self._shared.clock.seconds() - start
-
     def _show_state(self) -> None:
         self._watch.open_windows = self._engine.open_windows
         self._watch.state_bytes = self._shared.state_bytes[self._task] = self._engine.state_bytes()
@@ -177,6 +175,15 @@ class CommitLoop:
 
     async def _snapshot(self, summary: str, key: str | None) -> Query:
         return await self._call(lambda: self._engine.snapshot(summary, key))
+
+    async def _timed(self, work: Callable[[], T], *, batch: bool = False) -> tuple[T, float]:
+        """Also gives the seconds that it took, without the wait for its turn."""
+
+        def timed() -> tuple[T, float]:
+            start = self._shared.clock.seconds()
+            return work(), self._shared.clock.seconds() - start
+
+        return await self._call(timed, batch=batch)
 
     async def _call(self, work: Callable[[], T], *, batch: bool = False) -> T:
         async with self._shared.engines:

@@ -1,4 +1,4 @@
-"""When to commit."""
+"""When to read, and when to commit."""
 
 import math
 
@@ -12,7 +12,9 @@ _OUTPUT_BYTES = 16 * 2**20
 """Bounds a transaction, and the memory of the lines that wait for it."""
 _INPUT_BYTES = 128 * 2**20
 _STATE_BYTES_A_SECOND = 4 * 2**20
-_PACKING_SHARE = 0.1
+_TASK_SHARE, _PROCESS_SHARE = 0.1, 0.3
+"""Of the time, for packing state. Stepping a trickle gets as much again."""
+_PAUSE_SECONDS = 0.2, 0.8
 _LONGEST_SECONDS = 20
 _PART_SECONDS = 30
 """Each commit into a Parquet folder makes a file."""
@@ -23,14 +25,19 @@ class Pace:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._shortest = min(SECOND, pipeline.live_emit_every or SECOND) / SECOND
+        self._longest_pause = min(_PAUSE_SECONDS[1], self._shortest, pipeline.idle / SECOND / 4)
         self._parts = pipeline.sink.format == "parquet"
         self._max_state = pipeline.max_state
         self._input = self._output = self._stored = 0
         self._begun, self._wait = -math.inf, 0.0
 
-    def begin(self, now: float, stored: int, packing: float) -> None:
+    def pause(self, stepping: float, tasks: int) -> float:
+        """Between reads once caught up. A step costs much the same for one record of each key as for many."""
+        return max(_PAUSE_SECONDS[0], min(stepping / _share(tasks), self._longest_pause))
+
+    def begin(self, now: float, stored: int, packing: float, tasks: int) -> None:
         """A commit is on its way, with `stored` bytes of state that took `packing` seconds to make."""
-        self._wait = max(self._shortest, min(packing / _PACKING_SHARE, _LONGEST_SECONDS))
+        self._wait = max(self._shortest, min(packing / _share(tasks), _LONGEST_SECONDS))
         if self._parts and self._output:
             self._wait = _PART_SECONDS
         self._begun, self._stored, self._input, self._output = now, stored, 0, 0
@@ -48,6 +55,10 @@ class Pace:
     def due(self, now: float) -> bool:
         unearned = max(0, self._stored - self._input) / _STATE_BYTES_A_SECOND
         return now - self._begun >= max(self._wait, min(unearned, _LONGEST_SECONDS))
+
+
+def _share(tasks: int) -> float:
+    return min(_TASK_SHARE, _PROCESS_SHARE / max(1, tasks))
 
 
 def _estimate(lines: list[Line]) -> int:

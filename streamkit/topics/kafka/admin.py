@@ -18,6 +18,8 @@ _STATE_SETTINGS = {
     # The newest segment is never compacted. Hosted clusters refuse segments much smaller than these.
     "segment.bytes": str(50 << 20),
     "segment.ms": str(4 * 3_600_000),
+    # Every window that closes leaves tombstones, and each restore reads them all. The default keeps them for a day.
+    "delete.retention.ms": str(600_000),
 }
 _USUAL_SETTINGS = {"cleanup.policy": "delete", "max.message.bytes": "1000000"}
 

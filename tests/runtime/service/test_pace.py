@@ -12,15 +12,17 @@ def first_due(pace):
 def test_commits_slow_down_only_while_state_is_large_beside_the_input(tmp_path):
     pace = Pace(toy_pipeline(tmp_path))
     assert pace.due(0)
-    pace.begin(0, stored=1000, packing=0.001)
+    pace.begin(0, stored=1000, packing=0.001, tasks=1)
     assert first_due(pace) == 1
-    pace.begin(0, stored=40 * MIB, packing=0.001)
+    pace.begin(0, stored=40 * MIB, packing=0.001, tasks=1)
     assert first_due(pace) == 10
     pace.add(Output(), 40 * MIB)
     assert first_due(pace) == 1
-    pace.begin(0, stored=1000, packing=0.5)
+    pace.begin(0, stored=1000, packing=0.5, tasks=1)
     assert first_due(pace) == 5
-    pace.begin(0, stored=1000 * MIB, packing=60)
+    pace.begin(0, stored=1000, packing=0.25, tasks=12)
+    assert first_due(pace) == 10
+    pace.begin(0, stored=1000 * MIB, packing=60, tasks=1)
     assert first_due(pace) == 20
 
 
@@ -30,3 +32,9 @@ def test_much_output_is_committed_early(tmp_path):
         assert not pace.full
         pace.add(Output(lines=[{"result": "x" * 1024}] * 1024), 0)
     assert pace.full
+
+
+def test_a_trickle_that_is_costly_to_step_is_read_less_often(tmp_path):
+    pace = Pace(toy_pipeline(tmp_path))
+    assert [pace.pause(seconds, tasks=1) for seconds in (0, 0.05, 5)] == [0.2, 0.5, 0.8]
+    assert Pace(toy_pipeline(tmp_path, idle="2s")).pause(5, tasks=1) == 0.5
