@@ -46,7 +46,7 @@ class _Angular(_Compiled):
     _noise = 2e-15
 
     def invalid(self, points: NDArray[Any]) -> Invalid:
-        return {"a zero vector has no direction": ~points.any(axis=1)}
+        return {"a zero vector has no direction": np.count_nonzero(points, axis=1) == 0}
 
     def embed(self, points: NDArray[Any]) -> NDArray[Any]:
         from streamkit.distances import kernels

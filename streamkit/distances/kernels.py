@@ -50,12 +50,13 @@ def pairwise(code: int, a: Points, b: Points) -> NDArray[np.float64]:
 def unit_vectors(points: Points) -> Points:
     units = np.empty(points.shape)
     for i in range(len(points)):
-        largest = total = 0.0
+        largest = total = lost = 0.0
         for c in range(points.shape[1]):
             largest = max(largest, abs(points[i, c]))
         for c in range(points.shape[1]):
             units[i, c] = points[i, c] / largest
-            total += units[i, c] ** 2
+            square = units[i, c] ** 2 - lost  # Kahan's sum: an error in the length would count as an angle
+            total, lost = total + square, ((total + square) - total) - square
         for c in range(points.shape[1]):
             units[i, c] /= math.sqrt(total)
     return units

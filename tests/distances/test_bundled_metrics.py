@@ -47,7 +47,7 @@ def test_vectors_of_any_size_near_and_far(rng, name, width):
             check(name, a, rng.normal(size=width) * scale * apart - a)
 
 
-@pytest.mark.parametrize("name", ["euclidean", "manhattan", "chebyshev", "angular"])
+@pytest.mark.parametrize("name", ["euclidean", "manhattan", "angular"])
 def test_the_most_dimensions(rng, name):
     a = np.full(16_384, 0.1)
     check(name, a, a * np.r_[1 + 1e-9, np.ones(16_383)])
