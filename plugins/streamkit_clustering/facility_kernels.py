@@ -108,7 +108,8 @@ def nearest(code: int, points: Points, sites: Points, cells: int) -> tuple[Index
 def sift(code: int, points: Points, order: Indexes, limits: Floats, most: int) -> tuple[Indexes, Indexes, Floats]:
     """See `Space.sift`."""
     room = min(most + 1, len(order))
-    tiles, opened, count = _tiles(room, points.shape[1]), np.zeros(room, np.int64), np.int64(0)
+    tiles, opened = _tiles(room, points.shape[1]), np.zeros(room, np.int64)
+    count: int = np.int64(0)  # type: ignore[assignment]  # a literal would have the callees compiled once more
     _clear(tiles, room)
     slots, owners, distances = np.zeros(len(points), np.int64), np.zeros(len(order), np.int64), np.empty(len(order))
     for start in range(0, len(order), ROWS):
@@ -185,8 +186,8 @@ def squares_about(totals: Floats, sums: Points, anchors: Points, f: int, points:
     across = 0.0
     for c in range(points.shape[1]):
         across += sums[f, c] * (anchors[f, c] - points[i, c])
-    weight = totals[f, WEIGHT]
-    plain = totals[f, SQUARES] + weight * squared(anchors, f, points, i)
+    weight: float = totals[f, WEIGHT]
+    plain: float = totals[f, SQUARES] + weight * squared(anchors, f, points, i)
     return plain + 2 * across + plain * (1e-10 + weight * 2.0**-50) + weight * 1e-300
 
 

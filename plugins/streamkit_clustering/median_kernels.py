@@ -64,7 +64,7 @@ def swap(table: Floats, weights: Floats, centers: Indexes) -> Floats:
     """
     size = len(table)
     slots, reach = np.zeros((2, size), np.int64), np.empty((2, size))
-    cost = _replace(table, weights, centers, slots, reach, np.int64(0))
+    cost = _replace(table, weights, centers, slots, reach, np.int64(0))  # type: ignore[arg-type]
     losses, idle = np.empty(len(centers)), 0
     for step in range(_PASSES * size):
         candidate, idle = step % size, idle + 1

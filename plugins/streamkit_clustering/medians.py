@@ -84,7 +84,7 @@ def _polished(space: Space, facilities: Facilities, chosen: Indexes) -> tuple[In
     for rounds_left in reversed(range(_ROUNDS + 1)):
         chosen = chosen[~np.triu(space.table(offered[chosen]) == 0, 1).any(axis=0)]  # no two at one place
         owners, distances = space.nearest(facilities.anchors, offered[chosen], exact=True)
-        for slot in np.flatnonzero(owners[chosen] != np.arange(len(chosen))):  # a center stands for itself
+        for slot in np.flatnonzero(owners[chosen] != np.arange(len(chosen))).tolist():  # a center stands for itself
             own = chosen[slot : slot + 1]
             owners[own], distances[own] = slot, metric.pairwise(facilities.anchors[own], offered[own])[0]
         order = np.lexsort((distances, owners))

@@ -96,8 +96,8 @@ class Space:
 
     def _nearest(self, points: Points, sites: Points, cells: int) -> tuple[Indexes, Floats]:
         if cells == 1:
-            rows = (self.metric.pairwise(points[i : i + 1], sites)[0] for i in range(len(points)))
-            found = np.array([(row.argmin(), row.min()) for row in rows]).reshape(-1, 2)
+            table = (self.metric.pairwise(points[i : i + 1], sites)[0] for i in range(len(points)))
+            found = np.array([(row.argmin(), row.min()) for row in table]).reshape(-1, 2)
             return found[:, 0].astype(np.int64), found[:, 1].copy()
         pivots = np.arange(cells) * len(sites) // cells
         homes = self._nearest(sites, sites[pivots], 1)[0]
@@ -117,7 +117,7 @@ class _CompiledSpace(Space):
         super().__init__(metric)
         self._code = code
         if code not in (MANHATTAN, CHEBYSHEV):
-            self.spacing_stretch = math.sqrt(2)  # docs/k-median.md has the proof
+            self.spacing_stretch = math.sqrt(2)  # docs/theorems.md has the proof
         if code == EUCLIDEAN:
             self.stretch = math.sqrt(2)
 

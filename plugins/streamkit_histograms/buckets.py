@@ -14,8 +14,8 @@ Buckets = Summary | Result | Sequence[Result]
 
 def bucket_columns(*numbers: str) -> dict[str, Cell]:
     """The `flat_columns` of buckets that have these numeric fields."""
-    fields: dict[str, Cell] = {"first": "integer", "last": "integer"}
-    return fields | dict.fromkeys(numbers, "number") | {"first_time": "time", "last_time": "time"}
+    fields: dict[str, Cell] = dict.fromkeys(numbers, "number")
+    return {"first": "integer", "last": "integer", **fields, "first_time": "time", "last_time": "time"}
 
 
 def add_times(buckets: list[Result], times: NDArray[np.int64] | None) -> list[Result]:

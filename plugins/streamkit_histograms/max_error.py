@@ -70,7 +70,8 @@ class MaxError(ThresholdAlgorithm[MaxErrorSettings]):
         return list(range(count))
 
     def shortest_block(self) -> int:
-        return 2 * self.settings.buckets
+        # About two records for each bucket of each copy. Fewer take less memory than a ladder, and are solved exactly.
+        return int(self.settings.buckets * max(2, 12 / self.settings.epsilon))
 
     def prepare(self, records: Records) -> Pieces:
         values, times = records.data, records.times

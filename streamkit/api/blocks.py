@@ -11,6 +11,7 @@ from streamkit.api.results import Chunk, State, Summary
 from streamkit.api.staging import Stage
 from streamkit.api.summarizer import S, Summarizer
 
+BLOCK_RECORDS = 4096
 _CHUNK_BYTES = 8192
 
 
@@ -29,7 +30,7 @@ class BlockSummarizer(Summarizer[S]):
     Write `take`, `report`, `dump_blocks` and `restore_blocks`; `solve` and `absorb` are optional.
     """
 
-    block_records = 4096
+    block_records = BLOCK_RECORDS
     """The most records in a block. Tests lower it to force the streaming path."""
     any_cut = False
     """True if the state after `take` depends on the records alone, so that it may be given many blocks at once."""

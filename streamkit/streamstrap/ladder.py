@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamkit.api import BlockSummarizer, Certificate, Records, State, Summary, ThresholdAlgorithm
+from streamkit.api.blocks import BLOCK_RECORDS
 from streamkit.streamstrap.spacing import cheapest_spacing
 
 
@@ -114,7 +115,9 @@ class StreamStrap(BlockSummarizer[Any]):
         return type(self)(self._algorithm, self.settings)
 
     def block_size(self, records: Records) -> int:
-        return max(super().block_size(records), self._algorithm(self.settings).shortest_block())
+        # Where a test asks for smaller blocks, the algorithm's shortest shrinks in proportion.
+        shortest = self._algorithm(self.settings).shortest_block() * self.block_records // BLOCK_RECORDS
+        return max(super().block_size(records), shortest)
 
     def take(self, block: Records) -> None:
         ladder = self.ladder

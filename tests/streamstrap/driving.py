@@ -1,5 +1,7 @@
 """Ways to put records through a summarizer that must not change what it proves."""
 
+from itertools import pairwise
+
 import numpy as np
 
 import streamkit
@@ -10,14 +12,13 @@ from streamkit_clustering.k_center import KCenter
 def use_tiny_blocks(monkeypatch, records=4, room=None):
     """Forces the ladder on short streams. With `room`, k-center's roomy copy soon overflows too."""
     monkeypatch.setattr(BlockSummarizer, "block_records", records)
-    monkeypatch.setattr(KCenter, "shortest_block", lambda self: 1)
     if room:
         monkeypatch.setattr(KCenter, "room", property(lambda self: room * self.settings.k))
 
 
 def cuts(rng, count, pieces):
     ends = [0, *np.sort(rng.integers(count + 1, size=pieces - 1)).tolist(), count]
-    return [slice(start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+    return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
 def fed(kind, settings, data, part=slice(None), **columns):

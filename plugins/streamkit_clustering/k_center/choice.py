@@ -58,9 +58,9 @@ def choose_within(space: Space, balls: Balls, k: int, budget: float, epsilon: fl
     if space.costs[balls.links[:, CHEAPEST]].min() > budget:
         return None
     sites, cheapest = _with_cheapest_apart(balls)
-    seeds, bound = _affordable_seeds(space, balls, k, budget, epsilon)
+    picked, bound = _affordable_seeds(space, balls, k, budget, epsilon)
     points = sites.links[:, CENTER].copy()
-    costs, seeds = space.costs[points], cheapest[seeds]
+    costs, seeds = space.costs[points], cheapest[picked]
     cover = covering.farthest_first(space.oracle, points, sites.radii, seeds, min(k, len(points)), costs, budget)
     _improve(space, sites, cover, budget)
     if math.fsum(costs[cover[0]]) > budget:  # by the rounding of a running total

@@ -20,5 +20,11 @@ class KCenterSettings(PointSettings):
             raise ValueError("cost needs a budget, the most that all centers may cost")
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _ladder_fits(self) -> Self:
+        if self.epsilon < (least := self.k / 1e6):
+            raise ValueError(f"memory grows with k / epsilon; for k = {self.k}, epsilon must be at least {least:g}")
+        return self
+
     def reads(self) -> dict[str, Read]:
         return super().reads() | ({} if self.budget is None else {"cost": Read("cost", "number", named(self.cost))})

@@ -33,5 +33,5 @@ PLACES = {
     "shrinking": lambda rng: rng.normal(size=(14, 3)) * np.geomspace(1e130, 1e-250, 14)[:, None],
 }
 KINDS = [(metric, places) for metric in DISTANCES for places in ("plain", "doubling")] + [
-    (metric, places) for metric in ("euclidean", "chebyshev", math.dist) for places in list(PLACES)[3:] + ["grid"]
+    (metric, places) for metric in ("euclidean", "chebyshev", math.dist) for places in [*list(PLACES)[3:], "grid"]
 ]

@@ -114,6 +114,11 @@ def test_bad_costs_name_the_cause():
         streamkit.summarizer("k-center", k=2, cost="rent")
 
 
+def test_a_ladder_that_could_not_fit_in_memory_is_refused():
+    with pytest.raises(ValueError, match=r"for k = 50000, epsilon must be at least 0\.05"):
+        streamkit.summarizer("k-center", k=50_000, epsilon=0.01)
+
+
 STREAMS = {
     "noise": lambda rng: rng.normal(size=(10_000, 20)),
     "walk": lambda rng: rng.normal(size=(10_000, 2)).cumsum(axis=0),

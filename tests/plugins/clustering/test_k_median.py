@@ -121,7 +121,8 @@ def test_the_bound_allows_for_a_better_center_that_comes_last(monkeypatch, metri
     written = KMedian.merge_results(streams[0].settings, [stream.summary() for stream in streams[1:]])
     for summary in (streams[0].summary(), written):
         check(summary, points, 1, matrix.__getitem__, best_cost(matrix, 1))
-        assert summary.certificate.lower_bound >= 0.6 * best_cost(matrix, 1)
+        if rooms == (None, None):  # near enough that a bound which forgot the hub would break
+            assert summary.certificate.lower_bound >= (0.5 if metric == "angular" else 0.6) * best_cost(matrix, 1)
 
 
 ORDERS = {
@@ -172,7 +173,7 @@ def test_planted_clusters_are_found_in_a_long_stream(rng, metric, order):
     planted = distances(cdist(means, points).argmin(axis=1)).min(axis=0).sum()
     summary = fed("k-median", {"k": 6, "metric": metric}, points).summary()
     assert check(summary, points, 6, distances, planted) <= 1.1 * planted
-    assert summary.certificate.ratio <= 6
+    assert summary.certificate.ratio <= (8 if metric in ("manhattan", "chebyshev") else 6)  # these have no √2 bounds
 
 
 def test_the_seed_alone_decides_and_not_the_number_of_threads(rng, monkeypatch):

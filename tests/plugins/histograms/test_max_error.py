@@ -127,6 +127,13 @@ def test_the_tree_of_a_long_block_agrees_with_a_plain_scan(rng, count):
     assert interrupted(rng, "max-error", {"buckets": 7}, values).summary() == summary
 
 
+def test_no_ladder_starts_while_the_records_take_less_room_than_it_would(rng):
+    values = rng.normal(size=120_000).cumsum()
+    exact, laddered = (fed("max-error", {"buckets": 1000}, part) for part in (values[:-1], values))
+    assert exact.summary().certificate.ratio <= 1 + 1e-15 < laddered.summary().certificate.ratio <= 1.1
+    assert len(exact.dump()) < len(laddered.dump())
+
+
 def test_buckets_know_their_times_on_every_path(rng, monkeypatch):
     values, settings = SERIES["doubling"](rng, 60), {"buckets": 3}
     times = np.datetime64("2026-03-01T10:00:00") + rng.integers(3, size=60).cumsum()

@@ -145,7 +145,8 @@ def test_state_stays_small_on_a_curve_whose_every_record_is_on_the_hull():
     for start, stop in pairwise(range(0, 200_001, 50_000)):
         assert not stream.update(values[start:stop])
         assert len(stream.dump()) < 30_000
-    check_errors(stream.open_rows(), values[:], None, 0.126)
+    (row,) = stream.open_rows()
+    assert np.abs(values - values_at(row, np.arange(len(values)))).max() <= row["error"] <= 0.126
 
 
 def test_segments_are_returned_as_they_end():
@@ -156,7 +157,7 @@ def test_segments_are_returned_as_they_end():
 
 
 def test_what_makes_no_sense_names_the_cause():
-    with pytest.raises(ValueError, match="-0.5 is below 0"):
+    with pytest.raises(ValueError, match=r"-0\.5 is below 0"):
         streamkit.summarizer("segments", tolerance=-0.5)
     with pytest.raises(ValueError, match="max_gap needs times"):
         streamkit.summarizer("segments", tolerance=1, max_gap="1m").update([1])
