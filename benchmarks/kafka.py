@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import resource
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import polars as pl
 from aiokafka import AIOKafkaProducer
@@ -21,48 +23,69 @@ from tests.kafka.outside import Outside
 PEERS = ROOT / "benchmarks/peers"
 WORK = "Hourly `max-error`, 16 buckets, 3 M records, 100 keys, Kafka to Kafka, exactly once"
 RECORDS, KEYS, PARTITIONS = 3_000_000, 100, 4
-SOURCE = "readings"
+MANY_KEYS = 10_000
+_COST = {"lower_is_better": True, "section": "growth"}
 
 Extremes = list[tuple[str, float, float, int]]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
 
 
 def run() -> Iterator[Figure]:
     with TemporaryDirectory() as name, Cluster(Path(name), fast=True) as cluster:
         bench = _Bench(Path(name), cluster.servers, readings(RECORDS, KEYS))
-        ours = bench.ours(1)
+        one = bench.ours()
+        ours = one.seconds
         yield speed(WORK, "a bare aiokafka `getmany` loop, the limit", ours, bench.bare(), 0.4, 0.8)
         yield speed(WORK, "Bytewax, at least once, folding only min, max and count", ours, bench.bytewax(), 2, 4)
         yield speed(WORK, "Quix Streams, two instances, likewise folding, one run", ours, bench.quix(), 10, 30)
-        yield speed(WORK + ", two replicas", "one replica, on the same cores", bench.ours(2), ours, None, None)
+        two, single = bench.ours(replicas=2).seconds, bench.ours(key="sensor").seconds
+        yield speed(f"{WORK}, two replicas", "one replica, on the same cores", two, ours, None, None)
+        yield speed(f"{WORK}, `key` a field, so one task", "`key: kafka.key`", single, ours, None, None)
+        yield from _costs(Path(name), cluster.servers, one.cpu_seconds)
+
+
+def _costs(folder: Path, servers: str, whole: float) -> Iterator[Figure]:
+    """For sizing. Starting a process is measured on a small topic, and taken off."""
+    start = _Bench(folder, servers, readings(10 * KEYS, KEYS)).ours().cpu_seconds
+    many = _Bench(folder, servers, readings(10 * MANY_KEYS, MANY_KEYS)).ours().cpu_seconds
+    work, detail = "Kafka to Kafka, `max-error`", "{:.3g} s of CPU, of which {:.3g} s to start"
+    each = (whole - start) / RECORDS
+    yield Figure(f"{work}: µs of CPU for a record", "", 1e6 * each, detail=detail.format(whole, start), **_COST)
+    window = (many - start) / MANY_KEYS - 10 * each
+    detail = f"{MANY_KEYS:,} keys of ten records: " + detail.format(many, start)
+    yield Figure(f"{work}: µs of CPU to open, store and close a window", "", 1e6 * window, detail=detail, **_COST)
 
 
 class _Bench:
     def __init__(self, folder: Path, servers: str, table: pl.DataFrame) -> None:
         self._folder, self._servers, self._kafka = folder, servers, Outside(servers)
-        self._kafka.create(SOURCE, PARTITIONS)
-        asyncio.run(_produce(servers, table))
+        self._source = self._topic(PARTITIONS)
+        asyncio.run(_produce(servers, self._source, table))
         self._expected = _extremes(table)
         last_hour = table["ts"].max() // 3600 * 3600
         self._closed = _extremes(table.filter(pl.col("ts") < last_hour))
 
-    def _sink(self) -> str:
-        self._kafka.create(topic := f"out-{uuid.uuid4().hex[:8]}")
+    def _topic(self, partitions: int = 1) -> str:
+        self._kafka.create(topic := f"bench-{uuid.uuid4().hex[:8]}", partitions)
         return topic
 
-    def _best(self, work: Callable[[str], object], result: Callable[[object], tuple]) -> float:
-        """Of three runs, each into a new topic, which is checked."""
-        times = []
-        for sink in [self._sink() for _ in range(3)]:
-            times.append(best_of(lambda sink=sink: work(sink), 1)[0])
-            assert sorted(map(result, self._kafka.lines(sink))) == self._expected, "the results are wrong"
-        return min(times)
+    def _checked(self, work: Callable[[str], object], result: Callable[[Any], tuple]) -> Cost:
+        """Of one run into a new topic."""
+        sink, before = self._topic(), _cpu_of_children()
+        cost = Cost(best_of(lambda: work(sink), 1)[0], _cpu_of_children() - before)
+        assert sorted(map(result, self._kafka.lines(sink))) == self._expected, "the results are wrong"
+        return cost
 
-    def ours(self, replicas: int) -> float:
+    def ours(self, *, replicas: int = 1, key: str = "kafka.key") -> Cost:
         def drain(sink: str) -> None:
             pipeline = {
                 "name": sink,
-                "source": {"kafka": {"servers": self._servers, "topic": SOURCE}},
-                "key": "kafka.key",
+                "source": {"kafka": {"servers": self._servers, "topic": self._source}},
+                "key": key,
                 "time": "ts",
                 "window": "1h",
                 "summaries": {"shape": {"type": "max-error", "value": "value", "buckets": 16}},
@@ -78,25 +101,27 @@ class _Bench:
             buckets = line["result"]["buckets"]
             return line["key"], min(b["min"] for b in buckets), max(b["max"] for b in buckets), line["count"]
 
-        return self._best(drain, result)
+        return min(self._checked(drain, result) for _ in range(3))
 
     def bare(self) -> float:
-        arguments = [sys.executable, PEERS / "getmany_kafka.py", self._servers, SOURCE, str(RECORDS)]
+        arguments = [sys.executable, PEERS / "getmany_kafka.py", self._servers, self._source, str(RECORDS)]
         return best_of(lambda: command(arguments))[0]
 
     def bytewax(self) -> float:
         """The better of one worker and two."""
 
-        def once(sink: str, workers: int) -> None:
-            arguments = [PEER_PYTHON, "-m", "bytewax.run", "bytewax_kafka:flow", "-w", str(workers)]
-            command(["env", f"SERVERS={self._servers}", f"SOURCE={SOURCE}", f"SINK={sink}", *arguments], cwd=PEERS)
+        def once(workers: int) -> float:
+            places = ["env", f"SERVERS={self._servers}", f"SOURCE={self._source}"]
+            flow = [PEER_PYTHON, "-m", "bytewax.run", "bytewax_kafka:flow", "-w", str(workers)]
+            return self._checked(lambda sink: command([*places, f"SINK={sink}", *flow], cwd=PEERS), tuple).seconds
 
-        return min(self._best(lambda sink, workers=workers: once(sink, workers), tuple) for workers in (1, 2))
+        first, workers = min((once(workers), workers) for workers in (1, 2))
+        return min(first, once(workers), once(workers))
 
     def quix(self) -> float:
         """It has no end of input, so it is timed until it has committed every hour but the last."""
-        sink, began = self._sink(), time.perf_counter()
-        script = [PEER_PYTHON, PEERS / "quix_kafka.py", self._servers, SOURCE, sink]
+        sink, began = self._topic(), time.perf_counter()
+        script = [PEER_PYTHON, PEERS / "quix_kafka.py", self._servers, self._source, sink]
         instances = [_start([*script, self._folder / f"quix-{number}"]) for number in range(2)]
         try:
             while len(lines := self._kafka.lines(sink)) < len(self._closed):
@@ -116,13 +141,18 @@ def _start(arguments: Sequence[str | Path]) -> subprocess.Popen[str]:
     return subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
 
 
+def _cpu_of_children() -> float:
+    """Of those that have ended, so not of the broker."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def _extremes(table: pl.DataFrame) -> Extremes:
     value = pl.col("value")
     hours = table.group_by("sensor", pl.col("ts") // 3600).agg(low=value.min(), high=value.max(), count=pl.len())
     return sorted(hours.drop("ts").rows())
 
 
-async def _produce(servers: str, table: pl.DataFrame) -> None:
+async def _produce(servers: str, topic: str, table: pl.DataFrame) -> None:
     """Uncompressed batches of 200 records, about the 16 KB of a producer with its default settings."""
     async with AIOKafkaProducer(bootstrap_servers=servers, max_batch_size=1 << 20) as producer:
         for partition in range(PARTITIONS):
@@ -131,4 +161,4 @@ async def _produce(servers: str, table: pl.DataFrame) -> None:
                 batch = producer.create_batch()
                 for key, value in zip(rows["sensor"], rows.write_ndjson().encode().splitlines(), strict=True):
                     batch.append(key=key.encode(), value=value, timestamp=None)
-                await (await producer.send_batch(batch, SOURCE, partition=partition))
+                await (await producer.send_batch(batch, topic, partition=partition))

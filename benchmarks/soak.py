@@ -77,6 +77,11 @@ def run() -> Iterator[Figure]:
         middle, last = (median(getattr(s, column) for s in part) for part in (samples[third:-third], samples[-third:]))
         detail = f"{last:.3g} {unit} against {middle:.3g} {unit}"
         yield Figure(f"{work}: {what}", "last third over middle", last / middle, bar, 1, detail, True, "growth")
+    first, final = samples[third], samples[-1]
+    cores = (final.cpu_s - first.cpu_s) / (60 * (final.minute - first.minute))
+    each = 1e6 * cores / (KEYS * len(SUMMARIES))
+    what, detail = "µs of CPU a second for each summary of a key that speaks", f"{cores:.2g} cores"
+    yield Figure(f"{work}: {what}", "", each, None, None, detail, True, "growth")
 
 
 class _Service:
