@@ -76,6 +76,8 @@ def values_at(
     spans = bucket_times(buckets)
     if spans is None:
         raise ValueError("this summary was made without times; give positions")
+    if (spans[1:, 0] < spans[:-1, 0]).any():
+        raise ValueError("these buckets are not in the order of their times; give those of one summary name and key")
     at = (np.searchsorted(spans[:, 0], nanos, side="right") - 1).clip(0)
     seconds = _seconds(spans[at, 0], nanos.clip(spans[at, 0], spans[at, 1]))
     return np.where((nanos >= spans[0, 0]) & (nanos <= spans[-1, 1]), _along(buckets, at, seconds), np.nan)
@@ -103,6 +105,8 @@ def _at_positions(
     if not buckets:
         return np.full(positions.shape, np.nan)
     firsts = _field(buckets, "first")
+    if (firsts[1:] < firsts[:-1]).any():
+        raise ValueError("positions begin again in each window, key and part; give the buckets of one, or ask by times")
     at = (np.searchsorted(firsts, positions, side="right") - 1).clip(0)
     held = (positions >= firsts[at]) & (positions <= _field(buckets, "last")[at])
     run = positions - firsts[at]

@@ -56,6 +56,8 @@ def test_no_buckets_give_no_values():
     ("buckets", "where", "message"),
     [
         (RAMP, {}, "give positions or times"),
+        ([RAMP, RAMP | {"first": 0}], {"positions": [2]}, "positions begin again"),
+        ([RAMP, RAMP | {"first_time": "1970-01-01T00:00:05Z"}], {"times": [12]}, "not in the order"),
         (RAMP, {"positions": [2]}, "rise per second"),
         ({"first": 0, "last": 0, "value": 1.0}, {"times": [2]}, "made without times"),
     ],
