@@ -127,12 +127,13 @@ def _polars(source: Path, sink: Path) -> tuple[float, Extremes]:
 
 
 def _bytewax(source: Path, sink: Path) -> tuple[float, Extremes]:
-    """The better of one worker and two."""
+    """The best of three, with the better of one worker and two."""
 
     def once(workers: int) -> None:
         sink.write_bytes(b"")
         arguments = [PEER_PYTHON, "-m", "bytewax.run", "bytewax_files:flow", "-w", str(workers)]
         command(["env", f"SOURCE={source}", f"SINK={sink}", *arguments], cwd=PEERS)
 
-    seconds = min(best_of(lambda workers=workers: once(workers))[0] for workers in (2, 1))
+    first, workers = min((best_of(lambda workers=workers: once(workers), 1)[0], workers) for workers in (1, 2))
+    seconds = min(first, best_of(lambda: once(workers), 2)[0])
     return seconds, [tuple(row) for row in _lines(sink)]

@@ -71,8 +71,10 @@ def conditions(flags: list[str]) -> dict[str, Any]:
 
 def pipeline(sections: dict[str, Any], summary: dict[str, Any]) -> Pipeline:
     """`sections` has `None` for each flag that was not given."""
+    if "time" in (given := _given(sections)) and "field" not in given["time"]:
+        raise UsageError("--time-format, --time-unit and --timezone describe a field; name it with --time")
     try:
-        return build(_given(sections) | {"summaries": {summary["type"]: summary}}, Path("summarize"))
+        return build(given | {"summaries": {summary["type"]: summary}}, Path("summarize"))
     except SettingError as error:
         place = error.place[2:] if error.place[0] == "summaries" else error.place
         flag = _FLAGS.get(place[:2]) or place[:2][-1] if error.place[0] != "summaries" else place and place[0]

@@ -1,5 +1,6 @@
 """The engine for finished files: records come sorted by time, so none is ever late."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -49,14 +50,17 @@ class FinishedEngine:
 
     def finish(self) -> Iterator[Output]:
         """Closes every window, a few at a time, so that their lines need not all be in memory."""
-        waiting = [
-            (window, track) for tracks in self._tracks.values() for track in tracks.values() for window in track.panes
-        ]
-        waiting.sort(key=lambda item: (item[0], item[1].key or ""))
-        for first in range(0, len(waiting), _CLOSED_AT_ONCE):
-            for window, track in waiting[first : first + _CLOSED_AT_ONCE]:
-                track.close(window)
-            yield self._desk.clear(Output())
+        waiting: defaultdict[int, list[Track]] = defaultdict(list)
+        for tracks in self._tracks.values():
+            for track in tracks.values():
+                for window in track.panes:
+                    waiting[window].append(track)
+        for window in sorted(waiting):
+            due = sorted(waiting.pop(window), key=lambda track: track.key or "")
+            for first in range(0, len(due), _CLOSED_AT_ONCE):
+                for track in due[first : first + _CLOSED_AT_ONCE]:
+                    track.close(window)
+                yield self._desk.clear(Output())
 
     def _advance(self, batch: Batch) -> int:
         """Moves the clock to the batch's end, and returns where it stood."""
@@ -80,7 +84,7 @@ class FinishedEngine:
         if screen.widths:
             for group, key in enumerate(keys):
                 track_of(key).learn_widths(screen, group)
-        for group, (columns, _, start, stop) in screen.shares({}).items():
+        for group, (columns, _, start, stop) in screen.deal({}):
             track_of(keys[group]).feed(columns, start, stop, self._clock)
 
     def _close_due(self) -> None:

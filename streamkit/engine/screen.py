@@ -1,7 +1,7 @@
 """Decides, for one summary, which rows of a batch are filtered, missing or invalid, and deals the rest out by key."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,8 +76,10 @@ class Screen:
                 self.reject("invalid", cause + hint, wrong[widths[codes[wrong]] == width])
 
     def shares(self, extra: Columns) -> dict[int, Share]:
+        return dict(self.deal(extra))
+
+    def deal(self, extra: Columns) -> Iterator[tuple[int, Share]]:
         """Lets the type validate what is left, and gives each group's records, with the `extra` columns."""
-        shares: dict[int, Share] = {}
         groups = self._groups.without(self._dropped)
         ends = np.cumsum(groups.sizes)
         alike = self._alike(np.flatnonzero(groups.sizes).tolist())
@@ -93,8 +95,7 @@ class Screen:
             stops = np.cumsum(sizes).tolist()
             for group, start, stop in zip(members, [0, *stops], stops, strict=False):
                 if start < stop:
-                    shares[group] = Share(columns, rows, start, stop)
-        return shares
+                    yield group, Share(columns, rows, start, stop)
 
     def count(self, output: Output) -> None:
         missing = int(np.count_nonzero(self._missing & ~self._dropped))

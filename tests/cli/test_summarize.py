@@ -40,6 +40,7 @@ def test_flags_may_come_first_and_hold_a_mapping(folder):
         ("max-error in.csv --value v --buckets 0", {}, "--buckets: "),
         ("segments in.csv --value v --tolerance -1", {}, "--tolerance: "),
         ("max-error in.csv --value v --buckets 2", {"window": {"size": "1x"}}, "--window: '1x' is not a duration"),
+        ("max-error in.csv --value v --buckets 2", {"time": {"unit": "ms"}}, "name it with --time"),
         ("max-error in.csv --value v --buckets 2", {"sink": {"file": "in.csv"}}, "--output: in.csv is also the source"),
     ],
 )

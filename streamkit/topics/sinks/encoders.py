@@ -2,6 +2,8 @@
 
 import csv
 import io
+from collections.abc import Iterable
+from itertools import chain, repeat
 from typing import Any, Protocol
 
 import msgspec
@@ -69,19 +71,20 @@ class Table:
         self._sink, self._pipeline = sink, pipeline
         self.columns: dict[str, Cell] = {}
 
-    def rows(self, lines: list[Line]) -> list[Line]:
+    def cells(self, lines: list[Line]) -> dict[str, list[Any]]:
+        """The rows of the lines, by columns."""
         rows = shaped(self._sink, self._pipeline, lines)
+        names = dict.fromkeys(chain.from_iterable(rows))
+        found = {name: list(map(dict.get, rows, repeat(name))) for name in names}
         if not self.columns:
             self.columns = declared_columns(self._sink, self._pipeline)
-            for row in rows:
-                for name in sorted(row.keys() - self.columns.keys(), key=list(row).index):
-                    if row[name] is not None:
-                        self.columns[name] = _cell_for(row[name])
+            for name, values in found.items():
+                if (first := next((value for value in values if value is not None), None)) is not None:
+                    self.columns.setdefault(name, _cell_for(first))
             self.columns[OTHER] = "text"
-        for row in rows:
-            if more := {name: row[name] for name in sorted(row.keys() - self.columns.keys()) if row[name] is not None}:
-                row[OTHER] = more
-        return rows
+        if later := sorted(name for name in names if name == OTHER or name not in self.columns):
+            found[OTHER] = [{name: row[name] for name in later if row.get(name) is not None} or None for row in rows]
+        return {name: found.get(name) or [None] * len(rows) for name in self.columns}
 
 
 def _cell_for(value: Any) -> Cell:
@@ -104,12 +107,21 @@ class _Delimited:
 
     def _write(self, lines: list[Line]) -> bytes:
         begun = bool(self._table.columns)
-        rows, names = self._table.rows(lines), list(self._table.columns)
+        cells = self._table.cells(lines)
         writer = csv.writer(text := io.StringIO(), delimiter=self._delimiter)
         if not begun:
-            writer.writerow(map(_spelt, names))
-        writer.writerows([_spelt(row.get(name)) for name in names] for row in rows)
+            writer.writerow(map(_spelt, cells))
+        writer.writerows(zip(*map(_all_spelt, cells.values()), strict=True))
         return text.getvalue().encode("utf-8" if begun else "utf-8-sig")  # without the mark Excel misreads UTF-8
+
+
+def _all_spelt(values: list[Any]) -> Iterable[Any]:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {int, float}:
+        return values
+    if kinds <= {str, bool}:  # most repeat
+        return map({value: _spelt(value) for value in set(values)}.get, values)
+    return map(_spelt, values)
 
 
 def _spelt(value: Any) -> Any:

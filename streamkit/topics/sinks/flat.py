@@ -1,6 +1,7 @@
 """Lines as flat rows: one for each bucket, center, segment, cluster or neighbour."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from streamkit.api import Cell
@@ -80,7 +81,14 @@ def _rows(pipeline: Pipeline, line: Line) -> Iterator[Line]:
     counts = {name: line[name] for name in ("part", "final", "count", "missing") if name in line}
     outer |= {_OUTER_NAMES.get(name, name): value for name, value in (counts | (line.get("certificate") or {})).items()}
     for item, row in enumerate(pipeline.registry.types[line["type"]].declared.flatten(line["result"]) or [{}]):
-        yield {**outer, "item": item, **{_inner(name): value for name, value in row.items()}}
+        if renamed := _renamed(tuple(row)):
+            row = dict(zip(renamed, row.values(), strict=True))
+        yield {**outer, "item": item, **row}
+
+
+@lru_cache(256)
+def _renamed(names: tuple[str, ...]) -> tuple[str, ...] | None:
+    return None if (inner := tuple(map(_inner, names))) == names else inner
 
 
 def _spread(field: str, entry: Any) -> list[tuple[str, Any]]:

@@ -63,10 +63,8 @@ class ParquetEncoder:
         return self._outlet.take()
 
     def _add(self, lines: list[Line]) -> None:
-        rows = self._table.rows(lines)
-        columns = {
-            name: _array(name, cell, [row.get(name) for row in rows]) for name, cell in self._table.columns.items()
-        }
+        cells = self._table.cells(lines)
+        columns = {name: _array(name, cell, cells[name]) for name, cell in self._table.columns.items()}
         self._waiting.append(pa.table(columns))
 
     def _write_group(self) -> None:
@@ -76,7 +74,7 @@ class ParquetEncoder:
 
 
 def _array(name: str, cell: Cell, values: list[Any]) -> Any:
-    if cell == "text":
+    if cell == "text" and set(map(type, values)) - {str, type(None)}:
         values = [value if value is None or isinstance(value, str) else to_json(value).decode() for value in values]
     try:
         return pa.array(values, pa.string()).cast(_TYPES[cell]) if cell == "time" else pa.array(values, _TYPES[cell])

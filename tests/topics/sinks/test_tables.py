@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import duckdb
 import pyarrow.parquet as pq
@@ -9,6 +10,7 @@ import pytest
 from streamkit.api import StreamkitError
 from streamkit.topics.sinks import encoder_for
 from tests.engine.recording import pipeline_of
+from tests.folder import ROOT
 
 SUMMARIES = {
     "shape": {"type": "max-error", "value": "x", "buckets": 3},
@@ -45,6 +47,19 @@ def test_every_type_gives_the_same_rows_in_every_flat_format(folder, rng):
     query = "SELECT min(min), max(max), sum(last - first + 1) FROM read_parquet(?) WHERE summary = 'shape'"
     values = [record["x"] for record in records]
     assert duckdb.execute(query, [str(folder.path / "out.parquet")]).fetchall() == [(min(values), max(values), 40)]
+
+
+@pytest.mark.parametrize("file", ["plant.parquet", "plant.csv"])
+def test_the_query_in_the_docs(folder, monkeypatch, file):
+    (query,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/output.md").read_text(), re.DOTALL)
+    peaks = {"boiler-1": 100, "boiler-2": 5000}
+    records = [{"k": k, "t": t, "x": 90 * (t == at)} for t in range(0, 7200, 10) for k, at in peaks.items()]
+    sections = {"source": {"file": folder.jsonl("in.jsonl", records)}, "key": "k", "time": "t", "window": "1h"}
+    folder.streamkit("run", folder.pipeline(**sections, summaries={"shape": SUMMARIES["shape"]}, sink={"file": file}))
+    monkeypatch.chdir(folder.path)
+    with duckdb.connect() as database:
+        found = database.sql(query.replace("plant.parquet", file)).select("key, peak, epoch(since)").fetchall()
+    assert found == [(key, 90, at) for key, at in peaks.items()]
 
 
 def line(result, key=None):
