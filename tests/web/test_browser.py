@@ -121,10 +121,11 @@ def test_the_theme_follows_the_system_and_the_button(page, folder):
     assert background(page) == "rgb(255, 255, 255)"
 
 
-def test_a_radius_on_the_earth_is_drawn_at_its_distance_across_the_date_line(page, folder):
+@pytest.mark.parametrize(("other", "is_world"), [([0, -20], True), ([50, 140], False)])
+def test_a_radius_on_the_earth_is_drawn_at_its_distance_across_the_date_line(page, folder, other, is_world):
     centers = [
         {"point": point, "position": 0, "record_id": None, "count": 5, "radius": radius}
-        for point, radius in (([60, 170], 2e6), ([0, 0], 0))
+        for point, radius in (([60, 170], 2e6), (other, 0))
     ]
     settings = {"point": ["lat", "lon"], "metric": "haversine"}
     open_report(page, folder, [summary(type="k-center", settings=settings, result={"centers": centers})])
@@ -133,7 +134,16 @@ def test_a_radius_on_the_earth_is_drawn_at_its_distance_across_the_date_line(pag
     assert haversine_distances(np.radians(places), np.radians([[60, 170]])) * 6_371_008.8 == pytest.approx(
         2e6, rel=1e-3
     )
-    assert {-180, 180} <= set(outline["x"])
+    longitudes = [x for _, x in places]
+    assert {-180, 180} <= set(longitudes) if is_world else 130 < min(longitudes) < 180 < max(longitudes) < 210
+
+
+def test_a_narrow_window_needs_no_sideways_scrolling(page, folder):
+    page.set_viewport_size({"width": 320, "height": 700})
+    open_report(page, folder, [summary("k" * 200, window) for window in range(201)])
+    expect(page.locator(".js-plotly-plot")).to_have_count(2)
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    assert page.get_by_label("Earlier").bounding_box()["y"] == page.get_by_label("Later").bounding_box()["y"]
 
 
 def test_nothing_is_drawn_across_a_silence(page, folder):

@@ -28,6 +28,7 @@ def balls(points, metric="euclidean", radius=1.0, axes=()):
         (0.42001, 0.40009, "", f"0.4201. {BEST} 0.4, so this one is at most 5% above the best."),
         (20_001.0, 9_999.9, "m", f"20.01 km. {BEST} 9,999 m, so this one is at most 2.01 times the best."),
         (1.23401e20, None, "", "1.235e+20. How close that is to the best summary of this size is not proven."),
+        (2 + 1e-10, 2.0, "", f"2.001. {BEST} 2, so this one is at most 0.1% above the best."),
         (3.0, 3.0, "rad", "3 rad. No summary of this size can do better."),
         (0.0, 0.0, "", "0. The summary is exact."),
     ],
@@ -100,6 +101,13 @@ def test_sheets_hold_every_window_and_row_in_order(rng, monkeypatch):
     rows = sheets.Sheets([row(n) for n in rng.permutation(120).tolist()], installed(), {}).views(0)
     assert [first for view in rows for first in view["figures"][0]["columns"]["first"]] == list(range(120))
     assert [view["count"] for view in rows] == [50, 50, 20]
+    assert [view["label"].partition("UTC")[2] for view in rows] == ["", ", from position 50", ", from position 100"]
+
+
+def test_the_parts_of_one_window_are_told_apart():
+    lines = [summary(id="b", part="0@70"), summary(id="a", part="0@9"), summary(window=1, part="0@80")]
+    labels = [view["label"] for view in sheets.Sheets(lines, installed(), {}).views(0)]
+    assert [label.partition("UTC")[2] for label in labels] == [", part 0@9", ", part 0@70", ""]
 
 
 @pytest.mark.parametrize("fields", [{"type": "uninstalled"}, {"result": {"buckets": [{}]}}])

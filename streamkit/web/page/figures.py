@@ -119,12 +119,15 @@ def _layout(figure: Balls, points: NDArray[np.float64], radii: NDArray[np.float6
 def _on_earth(points: NDArray[np.float64], radii: NDArray[np.float64]) -> Drawn:
     """Longitude across and latitude up. Places on both sides of the date line are kept together."""
     usual, pacific = (points[:, 1] + 180) % 360 - 180, points[:, 1] % 360
-    west = 0 if np.ptp(pacific) < np.ptp(usual) / 2 else -180
+    astride = np.ptp(pacific) < np.ptp(usual) / 2
+    across = pacific if astride else usual
+    # Radii are cut at the map's edge, which lies opposite a region, and at the date line for the whole world.
+    west = -180 if np.ptp(across) > 180 else float(across.min() + across.max()) / 2 - 180
     return {
-        "x": pacific if west == 0 else usual,
+        "x": across,
         "y": points[:, 0],
         "reach": radii,
-        "axes": ["longitude (0° to 360° east)" if west == 0 else "longitude", "latitude"],
+        "axes": ["longitude (0° to 360° east)" if astride else "longitude", "latitude"],
         "shape": "cap",
         "west": west,
         "note": "Radii are in metres, along the ground.",

@@ -1,6 +1,7 @@
 """Cuts a series into views, each one summary or a run of rows, and into sheets: the views that are loaded together."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -27,11 +28,26 @@ class Sheets:
 
     def __init__(self, lines: Sequence[Line], registry: Registry, settings: dict[str, Any]) -> None:
         self._registry, self._settings = registry, settings
-        self._sheets = list(_sheets(_views(lines)))
-        self.labels = [_sheet_label(sheet) for sheet in self._sheets]
+        views = _views(lines)
+        parts = Counter(span for span, _ in {(_span(view), view[0]["part"]) for view in views})
+        self._in_parts = {span for span, count in parts.items() if count > 1}
+        self._sheets = list(_sheets(views))
+        self.labels = [self._sheet_label(sheet) for sheet in self._sheets]
 
     def views(self, number: int) -> list[dict[str, Any]]:
         return [self._described(view) for view in self._sheets[number]]
+
+    def _view_label(self, view: View) -> str:
+        line, words = view[0], [_span(view)]
+        if words[0] in self._in_parts:
+            words.append(f"part {line['part']}")
+        if line["kind"] == "row" and (position := line["id"].partition("-")[2]) not in ("", "0"):
+            words.append(f"from position {position}")
+        return ", ".join(words)
+
+    def _sheet_label(self, sheet: list[View]) -> str:
+        first, last = sheet[0][0]["window"], sheet[-1][0]["window"]
+        return self._view_label(sheet[0]) if first == last else span_in_words(first, last)
 
     def _described(self, view: View) -> dict[str, Any]:
         line = view[-1]
@@ -39,7 +55,7 @@ class Sheets:
         plot, figures = self._plotted(settings, view)
         described = {
             "id": view[0]["id"],
-            "label": _view_label(view),
+            "label": self._view_label(view),
             "window": line["window"],
             "final": line["final"],
             "count": line.get("count", len(view)),
@@ -109,14 +125,5 @@ def _sheets(views: list[View]) -> Iterator[list[View]]:
     return (sheet[::-1] for sheet in reversed(sheets))
 
 
-def _view_label(view: View) -> str:
-    line = view[0]
-    words = [span_in_words(line["window"], line["window"])]
-    if line["kind"] == "row" and "-" in line["id"]:
-        words.append(f"from position {line['id'].partition('-')[2]}")
-    return ", ".join(words)
-
-
-def _sheet_label(sheet: list[View]) -> str:
-    first, last = sheet[0][0]["window"], sheet[-1][0]["window"]
-    return _view_label(sheet[0]) if first == last else span_in_words(first, last)
+def _span(view: View) -> str:
+    return span_in_words(view[0]["window"], view[0]["window"])

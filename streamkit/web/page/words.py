@@ -9,6 +9,8 @@ from streamkit.rounding import down, up, written
 
 Window = dict[str, Any] | None
 
+_LEAST_PERCENT = Decimal("0.1")  # four digits of the error and its bound show nothing finer
+
 
 def certificate_in_words(certificate: dict[str, Any] | None, plot: Plot) -> list[str]:
     error = certificate["error"] if certificate else plot.error
@@ -30,7 +32,8 @@ def _comparison(certificate: dict[str, Any], unit: str) -> str:
         return "How close that is to the best summary of this size is not proven."
     if ratio <= 1:
         return "No summary of this size can do better."
-    excess = f"{up((written(ratio) - 1) * 100, 2)}% above" if ratio < 1.5 else f"{up(ratio, 3)} times"
+    percent = max((written(ratio) - 1) * 100, _LEAST_PERCENT)
+    excess = f"{up(percent, 2)}% above" if ratio < 1.5 else f"{up(ratio, 3)} times"
     least = _amount(certificate["lower_bound"], unit, down)
     return f"No summary of this size can get that below {least}, so this one is at most {excess} the best."
 

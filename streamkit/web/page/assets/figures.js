@@ -17,7 +17,8 @@ function axis(title) {
 }
 
 function dotsChart({ columns: { x, y, name }, axes }) {
-  const text = x.map((_, i) => `${name.length ? `${inert(name[i])}<br>` : ""}${inert(axes[1])}: ${number(y[i])}`);
+  const [across, up] = axes.map((title) => inert(title));
+  const text = x.map((_, i) => `${name.length ? `${inert(name[i])}<br>` : ""}${across}: ${number(x[i])}<br>${up}: ${number(y[i])}`);
   const marker = { color: colour("accent"), size: x.length > 1000 ? 3 : 5 };
   return {
     traces: [{ x, y, text, marker, mode: "markers", hoverinfo: "text" }],
