@@ -52,7 +52,10 @@ groups:
           description: Its brokers are out of reach, or it is still restoring its state.
 
       - alert: StreamkitDown
-        expr: up{job=~".*streamkit.*"} < 1
+        # Pods found by their annotations share a job with other programs, so a target is also known by its figures.
+        expr: |
+          (up{job=~".*streamkit.*"} or up and on (job, instance) last_over_time(streamkit_ready[1d]))
+          < 1
         for: 5m
         labels: {severity: critical}
         annotations:

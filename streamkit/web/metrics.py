@@ -6,7 +6,7 @@ from collections import Counter as Counts
 from collections.abc import Iterable
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from streamkit.api import format_times
 from streamkit.batch import Line, Reason
@@ -20,6 +20,7 @@ _RATIOS = (1, 1.01, 1.025, 1.05, 1.1, 1.25, 1.5, 1.75, 2, 2.1, 2.5, 3, 5, 10, 10
 
 class Metrics:
     def __init__(self, pipeline: Pipeline) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]  # Prometheus would store each as a series
         self.registry = CollectorRegistry()
         self._name = pipeline.name
         summaries = list(pipeline.summaries)
@@ -62,8 +63,6 @@ class Metrics:
         now = format_times([time.time_ns() // 10**6 * 10**6])[0]
         line: Line = {"version": OUTPUT_VERSION, "kind": "metrics", "pipeline": self._name, "time": now}
         for sample in (sample for family in self.registry.collect() for sample in family.samples):
-            if sample.name.endswith("_created"):
-                continue
             path = [sample.name, *(value for label, value in sample.labels.items() if label != "pipeline")]
             place = line
             *outer, name = [".".join(path)] if flat else path

@@ -40,6 +40,8 @@ class Queries:
                 return await run_sync(lambda: to_json(query(request)), limiter=self._threads)
         except ValueError as error:
             raise HTTPException(400, str(error)) from error
+        except RecursionError as error:  # on its way to a worker
+            raise HTTPException(400, f"the query is nested too deeply; expected JSON such as {_EXAMPLE}") from error
         except HostLostError as error:
             raise HTTPException(503, "a worker is starting again; try again", _RETRY) from error
         except StreamkitError as error:
@@ -76,6 +78,6 @@ class Queries:
                 return await snapshot(name, key)
             except KeyError:
                 continue
-        if None in snapshots:
+        if None in snapshots or not (snapshots or self._monitor.ready()):
             raise HTTPException(503, "queries need a live source whose state is restored; try again", _RETRY)
         raise HTTPException(404, "this process holds no open window for that key")

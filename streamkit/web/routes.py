@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from streamkit.api import suggest
 from streamkit.topics.sinks import to_json
 from streamkit.web.access import CHALLENGE, Access
 from streamkit.web.page import LivePage, assets, live_html
@@ -75,6 +76,7 @@ class _Data:
     def __init__(self, monitor: "Monitor", access: Access) -> None:
         self._access = access
         self._recent = monitor.recent
+        self._names = monitor.pipeline.summaries.keys()
         self._page = LivePage(monitor.pipeline, monitor.recent)
         self._queries = Queries(monitor)
         self._thread = anyio.CapacityLimiter(1)
@@ -112,6 +114,8 @@ class _Data:
         if unknown := request.query_params.keys() - {"summary", "key"}:
             raise HTTPException(400, f"unknown filter {min(unknown)!r}; choose from key, summary")
         names, keys = (set(request.query_params.getlist(name)) for name in ("summary", "key"))
+        if unknown := names - self._names:
+            raise HTTPException(400, f"unknown summary {min(unknown)!r}; {suggest(min(unknown), self._names)}")
 
         def chosen() -> list[bytes]:
             return [

@@ -93,6 +93,7 @@ def test_each_alert_fires_for_its_own_fault_and_none_for_an_idle_stream(folder):
     still = {
         f"streamkit_{name}": "0x30" for name in ("records_total", "rejected_total", "last_commit_timestamp_seconds")
     }
+    silent = {name: "_x30" for name in healthy if name != "up"}
     cases = [
         (None, {}),
         (None, still | {"streamkit_lag_records": "0x30"}),
@@ -101,15 +102,20 @@ def test_each_alert_fires_for_its_own_fault_and_none_for_an_idle_stream(folder):
         ("StreamkitRejecting", {"streamkit_rejected_total": "0+600x30"}),
         ("StreamkitStateNearLimit", {"streamkit_state_bytes": "90x30"}),
         ("StreamkitNotReady", {"streamkit_ready": "0x30"}),
-        ("StreamkitDown", {"up": "0x30"}),
+        ("StreamkitDown", {"up": "0x30"} | silent),
+        ("StreamkitDown", {"job": "pods", "up": "1x5 0x24"} | silent | {"streamkit_ready": "1x5 stale"}),
+        (None, {"job": "pods", "up": "0x30"} | silent),  # another program's pod
     ]
     assert {alert for alert, _ in cases} == {None} | {rule["alert"] for rule in RULES}
     tests = [
         {
             "interval": "1m",
             "input_series": [
-                {"series": f'{name}{{job="streamkit",pipeline="plant",instance="a"}}', "values": values}
-                for name, values in (healthy | fault).items()
+                {
+                    "series": f'{name}{{job="{fault.get("job", "streamkit")}",pipeline="plant",instance="a"}}',
+                    "values": fault.get(name, values),
+                }
+                for name, values in healthy.items()
             ],
             "promql_expr_test": [
                 {

@@ -57,6 +57,9 @@ def test_summaries_are_filtered_and_leave_with_their_task(serve):
             assert client("/summaries?key=a").json() == [lines[0], lines[2]]
             assert client("/summaries?summary=shape&key=b+%26+%C3%BC").json() == [lines[1]]
             assert client("/summaries?keys=a").status == 400
+            assert client("/summaries?summary=shpe").json() == {
+                "error": "unknown summary 'shpe'; did you mean 'shape'?"
+            }
         assert client("/summaries").json() == lines[:1]
 
 
@@ -137,6 +140,9 @@ def test_queries_find_their_task_and_bad_ones_say_why(serve):
     async def elsewhere(name, key):
         raise KeyError(key)
 
+    assert refusal(QUERY).startswith("503")  # still starting
+    monitor.ready = lambda: True
+    assert refusal(QUERY).startswith("404")  # a standby
     with monitor.task(0) as first, monitor.task(1) as second:
         first.snapshot = elsewhere
         assert refusal(QUERY).startswith("503")
