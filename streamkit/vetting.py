@@ -3,17 +3,34 @@
 import inspect
 import math
 import re
-from collections.abc import Iterable, Iterator
-from numbers import Real
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from numbers import Integral, Real
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
 
-from streamkit.api import Certificate, Row, Settings, StreamkitError, Summarizer, Summary, ThresholdAlgorithm
+from streamkit.api import (
+    Cell,
+    Certificate,
+    Invalid,
+    Read,
+    Row,
+    Settings,
+    State,
+    StreamkitError,
+    Summarizer,
+    Summary,
+    Table,
+    ThresholdAlgorithm,
+)
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _PIPELINE_KEYS = ("type", "where", "overrides")
+_CLASS_METHODS = (
+    "validate", "writes_summaries", "errors", "merge_results", "flatten", "flat_columns", "plot",
+    "migrate", "migrate_copy", "migrate_shared",
+)  # fmt: skip
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 """How MessagePack begins a NaN or an infinity. Other bytes match by chance, which costs only a closer look."""
 
@@ -37,9 +54,63 @@ def vet_type(offer: object) -> None:
         raise ContractError(f"{offer.__name__} {fault}")
 
 
-def vetted_summary(summary: object) -> Summary:
+def vet_reads(reads: object) -> None:
+    if not (isinstance(reads, dict) and all(isinstance(read, Read) for read in reads.values())):
+        raise ContractError("reads() must return a dict with a Read for each column")
+    if next(iter(reads), None) != "data":
+        raise ContractError("the first column of reads() must be called 'data'")
+    if "time" in reads:
+        raise ContractError("no column of reads() may be called 'time', which holds the pipeline's times")
+    for read in reads.values():
+        if read.kind not in ("number", "vector", "text"):
+            raise ContractError(f"a Read's kind must be 'number', 'vector' or 'text', not {read.kind!r}")
+        if not (isinstance(read.fields, tuple) and all(isinstance(field, str) for field in read.fields)):
+            raise ContractError(f"a Read's fields must be a tuple of names; write named(self.{read.setting})")
+
+
+def vet_flat_columns(columns: object) -> None:
+    if not (isinstance(columns, dict) and all(cell in get_args(Cell) for cell in columns.values())):
+        raise ContractError(f"flat_columns() must give each field one of {', '.join(get_args(Cell))}")
+
+
+def vetted_invalid(invalid: object, count: int) -> Invalid:
+    """Numbers in place of booleans would index the records, and so rule out the wrong ones."""
+    if not isinstance(invalid, Mapping):
+        raise ContractError(f"validate() must return a dict of causes and masks, not {_kind_of(invalid)}")
+    masks = {cause: np.asarray(mask) for cause, mask in invalid.items()}
+    for cause, mask in masks.items():
+        if mask.dtype != bool or mask.shape != (count,):
+            raise ContractError(f"validate() must give {cause!r} an array of booleans, one for each record")
+    return masks
+
+
+def vetted_state(state: object) -> State:
+    """A commit of anything else would move the positions on, and keep nothing that could be restored."""
+    if not isinstance(state, dict):
+        raise ContractError(f"dump() must return a dict, not {_kind_of(state)}")
+    return state
+
+
+def vetted_flat(rows: object) -> list[dict[str, Any]]:
+    if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
+        raise ContractError("flatten() must return a list of dicts")
+    return rows
+
+
+def vetted_table(table: object) -> Table:
+    if not isinstance(table, Table):
+        raise ContractError(f"read() must yield Table objects, and this is {_kind_of(table)}")
+    parts = [*table.columns.values(), *(part for part in (table.lines, table.texts) if part is not None)]
+    if not all(isinstance(part, Sized) for part in parts) or len(set(map(len, parts))) > 1:
+        raise ContractError("a Table's columns, lines and texts must be lists or arrays of one length")
+    return table
+
+
+def vetted_summary(summary: object, method: str = "summary") -> Summary:
     if not isinstance(summary, Summary):
-        raise ContractError(f"summary() must return a Summary, not {_kind_of(summary)}")
+        raise ContractError(f"{method}() must return a Summary, not {_kind_of(summary)}")
+    if not isinstance(summary.count, int | Integral):
+        raise ContractError(f"a Summary begins with its count, a whole number, not {_kind_of(summary.count)}")
     if summary.certificate is not None:
         _vet_certificate(summary.certificate)
     _vet_results([summary.result])
@@ -47,13 +118,20 @@ def vetted_summary(summary: object) -> Summary:
 
 
 def vetted_rows(rows: Iterable[Row]) -> list[Row]:
+    if isinstance(rows, Row):
+        raise ContractError("a single Row must be put in a list")
     if not isinstance(rows, Iterable):
         raise ContractError(f"update() must return rows or None, and open_rows() rows, not {_kind_of(rows)}")
     listed = list(rows)
     if strangers := set(map(type, listed)) - {Row}:
         raise ContractError(f"each row must be a Row, not {strangers.pop().__name__}")
     if listed:
-        _vet_results([row.result for row in listed])
+        positions, results = zip(*listed, strict=True)
+        if not all(issubclass(kind, int | Integral) for kind in set(map(type, positions))):
+            raise ContractError("a Row begins with its position, a whole number")
+        if len(set(positions)) < len(positions):
+            raise ContractError("two rows have the same position, and so would get the same id")
+        _vet_results(results)
     return listed
 
 
@@ -88,6 +166,9 @@ def _faults_of_type(declared: type[Summarizer[Any] | ThresholdAlgorithm[Any]]) -
     for name in _PIPELINE_KEYS:
         if name in model.model_fields:
             yield f"has a setting called {name}, which pipelines use for something else; rename it"
+    for name in _CLASS_METHODS:
+        if inspect.isfunction(inspect.getattr_static(declared, name, None)):
+            yield f"needs @classmethod above {name}, which is called without an object"
     if not (isinstance(declared.state_version, int) and declared.state_version >= 1):
         yield "needs a state_version that is a whole number from 1 on"
     if declared.error_is not in ("max", "sum"):
@@ -111,7 +192,7 @@ def _vet_certificate(certificate: object) -> None:
         raise ContractError(f"a certificate's confidence must be from 0 to 1, not {confidence!r}")
 
 
-def _vet_results(results: list[Any]) -> None:
+def _vet_results(results: Sequence[Any]) -> None:
     """Every result passes through here, so compiled encoders look first, and Python only where they raise a doubt."""
     for result in results:
         if not isinstance(result, dict):

@@ -5,7 +5,18 @@ from types import SimpleNamespace
 import pytest
 
 import streamkit
-from streamkit.api import API_VERSION, Format, Metric, Settings, Summarizer, UsageError, ValueSettings, hookimpl
+from streamkit.api import (
+    API_VERSION,
+    Format,
+    Metric,
+    Read,
+    Settings,
+    StreamkitError,
+    Summarizer,
+    UsageError,
+    ValueSettings,
+    hookimpl,
+)
 from streamkit.registry import Registry
 from streamkit.vetting import ContractError
 from tests.testing.broken import First, Middle
@@ -57,6 +68,7 @@ FAULTS = {
     "needs an error_is": plugin([Middle, variant(Middle, error_is="mean")]),
     "needs the setting epsilon": plugin([Middle, variant(First, settings_model=ValueSettings)]),
     "needs an alpha": plugin([Middle, variant(First, alpha=0)]),
+    "needs @classmethod above validate": plugin([Middle, variant(Middle, validate=lambda self, settings, records: {})]),
     "is no Metric": plugin([Middle], [GAP, abs]),
     "is no Format": plugin([Middle], [GAP], [Format]),
     "Format needs a name": plugin([Middle], [GAP], [Format()]),
@@ -81,6 +93,47 @@ def test_a_name_that_two_offer_is_an_error_only_when_used():
         registry.types.find("middle")
     with pytest.raises(UsageError, match="streamkit-summaries and two both offer the metric 'euclidean'"):
         registry.metrics.find("euclidean")
+
+
+@pytest.mark.parametrize(
+    ("reads", "cause"),
+    [
+        (lambda self: Read("value", "number", ()), "must return a dict"),
+        (lambda self: {"value": Read("value", "number", ())}, "must be called 'data'"),
+        (lambda self: dict.fromkeys(["data", "time"], Read("value", "number", ())), "may be called 'time'"),
+        (lambda self: {"data": Read("value", "float", ())}, "not 'float'"),
+        (lambda self: {"data": Read("value", "number", "speed")}, r"write named\(self.value\)"),
+        (lambda self: self.valeu, "AttributeError"),
+    ],
+)
+def test_faulty_reads_are_named_when_settings_are_checked(reads, cause):
+    declared = variant(Middle, settings_model=type("Faulty", (ValueSettings,), {"reads": reads}))
+    with pytest.raises(StreamkitError, match=f"the type odd of package failed in its settings: .*{cause}"):
+        streamkit.summarizer("odd", registry=registry_of(declared))
+
+
+@pytest.mark.parametrize(
+    ("method", "answer", "cause"),
+    [
+        ("flatten", lambda: 1 / 0, "ZeroDivisionError"),
+        ("flatten", dict, "must return a list of dicts"),
+        ("flat_columns", lambda: {"count": "int"}, "one of integer, number"),
+    ],
+)
+def test_a_faulty_table_is_blamed_on_its_type(method, answer, cause):
+    kind = registry_of(variant(Middle, **{method: classmethod(lambda cls, _: answer())})).types["odd"]
+    with pytest.raises(StreamkitError, match=f"the type odd of package failed to .*{cause}"):
+        getattr(kind, method)({})
+
+
+def test_a_none_that_overrules_a_default_is_stored():
+    class Limited(ValueSettings):
+        limit: int | None = 100
+
+    registry = registry_of(variant(Middle, settings_model=Limited))
+    stream = streamkit.summarizer("odd", registry=registry, limit=None)
+    assert stream.settings.model_dump(exclude_none=True) == {"limit": None}
+    assert streamkit.restore(stream.dump(), registry=registry).settings.limit is None
 
 
 def dumped(declared, values):
@@ -124,5 +177,7 @@ def test_older_state_without_a_migration_is_refused():
 
 def test_state_whose_layout_changed_without_a_new_version_is_refused():
     changed = registry_of(variant(Middle, name="middle", restore=lambda self, state: state["range"]))
-    with pytest.raises(UsageError, match=r"cannot read the stored state: KeyError: 'range' \(test_registry.py, line"):
+    with pytest.raises(
+        UsageError, match=r"cannot read the stored state: KeyError: 'range' \(tests/test_registry.py, l"
+    ):
         streamkit.restore(dumped(Middle, [1.0]).dump(), registry=changed)

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from streamkit.api import Certificate, Row, Summary
-from streamkit.vetting import ContractError, vetted_rows, vetted_summary
+from streamkit.api import Certificate, Row, Summary, Table
+from streamkit.vetting import ContractError, vetted_invalid, vetted_rows, vetted_state, vetted_summary, vetted_table
 
 NAN, INF = float("nan"), float("inf")
 BAD = {
     "must return a Summary, not None": None,
     "must return a Summary, not of the type dict": {"count": 1},
+    "begins with its count": Summary({"a": 1}, 1),
     "a result must be a dict, not of the type list": Summary(1, [1]),
     r"result\['a'\]\[1\]\['b'\] is nan": Summary(1, {"a": [None, {"b": NAN}]}),
     r"result\['a'\] is -inf": Summary(1, {"a": -INF}),
@@ -34,11 +35,39 @@ def test_a_bad_summary_is_named(message):
 
 @pytest.mark.parametrize(
     ("rows", "message"),
-    [(3, "must return rows or None"), ([{"a": 1}], "must be a Row, not dict"), ([Row(0, {"a": NAN})], "is nan")],
+    [
+        (3, "must return rows or None"),
+        ([{"a": 1}], "must be a Row, not dict"),
+        ([Row(0, {"a": NAN})], "is nan"),
+        (Row(0, {}), "must be put in a list"),
+        ([Row({}, 0)], "begins with its position"),
+        ([Row(0, {}), Row(np.int64(0), {})], "the same position"),
+    ],
 )
 def test_bad_rows_are_named(rows, message):
     with pytest.raises(ContractError, match=message):
         vetted_rows(rows)
+
+
+@pytest.mark.parametrize("invalid", [None, np.ones(2, bool), {"low": [0, 1]}, {"low": [True]}, {"low": True}])
+def test_what_is_no_mask_is_refused(invalid):
+    with pytest.raises(ContractError, match=r"validate\(\) must"):
+        vetted_invalid(invalid, 2)
+
+
+def test_a_list_of_booleans_is_a_mask():
+    assert vetted_invalid({"low": [False, True]}, 2)["low"].tolist() == [False, True]
+
+
+def test_a_forgotten_return_is_no_state():
+    with pytest.raises(ContractError, match="must return a dict, not None"):
+        vetted_state(None)
+
+
+@pytest.mark.parametrize("table", [{"a": [1]}, Table({"a": [1], "b": []}), Table({"a": [1]}, [1, 2]), Table({"a": 1})])
+def test_a_bad_table_is_refused(table):
+    with pytest.raises(ContractError, match="Table"):
+        vetted_table(table)
 
 
 def test_what_only_looks_like_a_nan_passes():

@@ -42,6 +42,13 @@ class Settings(pydantic.BaseModel):
         defer_build=True,
     )
 
+    @pydantic.model_serializer(mode="wrap")
+    def _written(self, write: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Settings are written without their `None`s. One that overrules a default must stay, to be read back."""
+        fields = type(self).model_fields
+        kept = {name: None for name, value in self if value is None and fields[name].default is not None}
+        return dict(write(self)) | kept
+
     def reads(self) -> dict[str, Read]:
         """The columns of the type's `Records`. The first is called `data`."""
         raise NotImplementedError(f"{type(self).__name__} must extend ValueSettings or PointSettings, or define reads")

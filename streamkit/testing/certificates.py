@@ -68,7 +68,7 @@ def merged_results_stand_for_all(subject: Subject) -> None:
         for name, records in subject.streams():
             given = [subject.start().feed(batch).summary() for batch in batches(records, subject.rng(), 3)]
             parts = [Summary(part.count, plain(part.result), part.certificate) for part in given]
-            whole = vetted_summary(subject.kind.declared.merge_results(subject.settings, parts))
+            whole = vetted_summary(subject.kind.declared.merge_results(subject.settings, parts), "merge_results")
             yield f"{name}, merged from {len(parts)} results", whole, records
 
     with suppress(UnsupportedError):

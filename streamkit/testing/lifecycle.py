@@ -26,7 +26,6 @@ def settings_can_be_written(subject: Subject) -> None:
     """Settings are stored with the state, and described by `streamkit schema`."""
     settings, model = subject.settings, subject.kind.declared.settings_model
     model.model_json_schema()
-    require(next(iter(settings.reads()), None) == "data", "the first column of reads() must be called 'data'")
     written = json.loads(settings.model_dump_json(exclude_none=True))
     if isinstance(settings, PointSettings):
         written["metric"] = settings.metric  # which need not be installed
@@ -166,12 +165,12 @@ def validation_judges_each_record_alone(subject: Subject) -> None:
 
 def tables_have_the_declared_columns(subject: Subject) -> None:
     declared = subject.kind.declared
-    columns = declared.flat_columns(subject.settings)
+    columns = subject.kind.flat_columns(subject.settings)
     for name, records in subject.streams():
         run = subject.start().feed(records)
         results = [row.result for row in run.all_rows()]
         results += [run.summary().result] if declared.writes_summaries(subject.settings) else []
-        for row in (row for result in results for row in declared.flatten(plain(result))):
+        for row in (row for result in results for row in subject.kind.flatten(plain(result))):
             for column, value in row.items():
                 if value is not None:
                     require(column in columns, f"on {name}, flatten gives {column!r}, which flat_columns lacks")

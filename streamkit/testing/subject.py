@@ -12,7 +12,7 @@ from streamkit.api import BlockSummarizer, Chunk, Columns, Records, Result, Row,
 from streamkit.codec import seal, unseal
 from streamkit.registry import Kind
 from streamkit.testing import samples
-from streamkit.vetting import vetted_rows, vetted_summary
+from streamkit.vetting import vetted_rows, vetted_state, vetted_summary
 
 Data = Callable[[Generator, int], Any]
 TrueError = Callable[[Result, Records], float]
@@ -59,10 +59,7 @@ class Subject:
 
     def invalid(self, records: Records) -> Any:
         """A mask of the records that the type rules out."""
-        masks = self.kind.declared.validate(self.settings, records)
-        for cause, mask in masks.items():
-            fits = isinstance(mask, np.ndarray) and mask.dtype == bool and mask.shape == (len(records),)
-            require(fits, f"validate must give {cause!r} an array of booleans, one for each record")
+        masks = self.kind.invalid(self.settings, records)
         return np.any([np.zeros(len(records), bool), *masks.values()], axis=0)
 
     def valid(self, records: Records) -> Records:
@@ -128,7 +125,7 @@ class Run:
             content = seal(chunk.content)
             require(stored.setdefault(chunk.name, content) == content, f"the chunk {chunk.name!r} changed its content")
 
-        state = unseal(seal(self.summarizer.dump(), set_aside), stored.__getitem__)
+        state = unseal(seal(vetted_state(self.summarizer.dump()), set_aside), stored.__getitem__)
         summarizer = self.subject.kind.start(self.subject.settings)
         summarizer.restore(state)
         return Run(self.subject, summarizer, self.block, self.count, list(self.rows))

@@ -138,6 +138,12 @@ def test_an_exception_commits_nothing_and_a_mended_plugin_goes_on(folder, pipeli
     assert totals(folder, final=True) == {"a": 11, "b": 15}
 
 
+def test_the_line_that_is_named_is_the_plugins_and_not_a_librarys(folder, pipeline):
+    source = f"{TOTAL}import statistics\nTotal.summary = lambda self: statistics.mean([])"
+    message = folder.streamkit("run", pipeline, env=put_plugin(folder, "total", source), status=1).stderr
+    assert f"one data point (streamkit_total.py, line {len(source.splitlines())})" in message
+
+
 @pytest.mark.parametrize(
     ("summary", "cause"),
     [

@@ -1,16 +1,11 @@
-"""Summaries without a pipeline: `summarizer` and `restore`."""
+"""One summarizer, fed by its caller: `summarizer` and `restore`."""
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from streamkit.api import (
-    MAX_DIMENSIONS,
     Columns,
     Metric,
-    Read,
     Records,
     Result,
     Settings,
@@ -19,12 +14,13 @@ from streamkit.api import (
     UsageError,
 )
 from streamkit.api.settings import PYTHON_METRIC
-from streamkit.api.times import EARLIEST, LATEST, SECOND
 from streamkit.codec import DamagedStateError, seal, unseal
 from streamkit.config.problems import checked_settings
+from streamkit.library.columns import column_of, ids_of, times_of
 from streamkit.registry import Kind, Registry, installed
+from streamkit.vetting import vetted_state
 
-_ID = Read("ids", "text", (), optional=True)
+_DUMPED = {"type", "version", "settings", "count", "form", "span", "state"}
 
 
 class Stream:
@@ -48,12 +44,13 @@ class Stream:
         """
         given = {"data": data, **others}
         if given.keys() != self._reads.keys():
-            raise ValueError(f"with these settings, update takes {', '.join(self._reads)}; got {', '.join(given)}")
-        columns = {role: _column(given[role], read) for role, read in self._reads.items()}
+            wanted, got = ", ".join(self._reads), ", ".join(given)
+            raise ValueError(f"with these settings, update takes {wanted}, and optionally times and ids; got {got}")
+        columns = {role: column_of(given[role], read) for role, read in self._reads.items()}
         if times is not None:
-            columns["time"] = _times(times)
+            columns["time"] = times_of(times)
         if ids is not None:
-            columns["id"] = np.array([None if item is None else str(item) for item in _column(ids, _ID)], object)
+            columns["id"] = ids_of(ids)
         records = Records(self.count, columns)
         if any(len(column) != len(records) for column in columns.values()):
             raise ValueError(f"the columns differ in length: { {role: len(c) for role, c in columns.items()} }")
@@ -76,6 +73,8 @@ class Stream:
 
     def merge(self, later: "Stream") -> None:
         """Stands from now on for its own records, then those of `later`, which is left as it is."""
+        if not isinstance(later, Stream) or later is self:
+            raise UsageError("merge takes another summarizer, made by streamkit.summarizer or streamkit.restore")
         mine, theirs = self._described(), later._described()
         if differing := [f"{name} {mine.get(name)!r} and {theirs.get(name)!r}" for name in mine | theirs
                          if mine.get(name) != theirs.get(name)]:  # fmt: skip
@@ -95,7 +94,7 @@ class Stream:
                 "count": self.count,
                 "form": self._form,
                 "span": self._span,
-                "state": self._summarizer.dump(),
+                "state": vetted_state(self._summarizer.dump()),
             }
         )
 
@@ -119,7 +118,7 @@ class Stream:
             raise ValueError(f"{setting} needs times: call update(data, times=...)")
         if times is not None and self._kind.declared.ordered and (times[1:] < times[:-1]).any():
             raise ValueError(f"{self._kind.name} needs records in order; sort them by time")
-        for cause, mask in self._kind.declared.validate(self.settings, records).items():
+        for cause, mask in self._kind.invalid(self.settings, records).items():
             if mask.any():
                 raise ValueError(f"record {mask.argmax()} of this batch is invalid: {cause}")
 
@@ -148,15 +147,7 @@ def restore(
 ) -> Stream:
     """Goes on from `Stream.dump`. A `metric` that was given as a function is not stored: give it again."""
     stored = unseal(data)
-    if not isinstance(stored, dict) or stored.keys() != {
-        "type",
-        "version",
-        "settings",
-        "count",
-        "form",
-        "span",
-        "state",
-    }:
+    if not isinstance(stored, dict) or stored.keys() != _DUMPED:
         raise DamagedStateError("these bytes are not the dump of a summarizer")
     settings = stored["settings"]
     if metric is not None:
@@ -175,43 +166,3 @@ def restore(
 
 def _form(columns: Columns) -> dict[str, list[int]]:
     return {role: list(column.shape[1:]) for role, column in columns.items()}
-
-
-def _column(given: Any, read: Read) -> NDArray[Any]:
-    if isinstance(given, str | bytes) or not np.iterable(given):
-        raise ValueError(f"expected a batch of records, not one {type(given).__name__}; put it in a list")
-    if read.kind == "text":
-        return np.fromiter(given.tolist() if isinstance(given, np.ndarray) and given.ndim == 1 else given, object)
-    try:
-        column = np.asarray(given if hasattr(given, "__len__") else list(given))
-        if column.dtype == object:  # a pandas or Polars column of lists
-            column = np.array(column.tolist())
-        if column.dtype.kind in "cMm" or np.ma.is_masked(given):
-            raise TypeError("complex numbers, times and masked values are not taken")
-        column = np.require(column, np.float64, ["C", "W", "A"])
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"each {read.setting} must be made of real numbers, all of one shape: {error}") from error
-    if not len(column):
-        return column
-    if column.ndim != (2 if read.kind == "vector" else 1):
-        shape = "(records, coordinates)" if read.kind == "vector" else "(records,)"
-        raise ValueError(f"{read.setting}s must have the shape {shape}, not {column.shape}")
-    if read.kind == "vector" and not (read.width or 1) <= column.shape[1] <= (read.width or MAX_DIMENSIONS):
-        raise ValueError(
-            f"a point must have {read.width or f'1 to {MAX_DIMENSIONS}'} coordinates, not {column.shape[1]}"
-        )
-    if not (finite := np.isfinite(column)).all():
-        raise ValueError(f"record {np.argwhere(~finite)[0, 0]} of this batch holds NaN or an infinity")
-    return column
-
-
-def _times(given: Any) -> NDArray[np.int64]:
-    times = np.asarray(given)
-    if times.dtype.kind in "iuf":
-        times = np.round(np.clip(times, 2 * EARLIEST / SECOND, 2 * LATEST / SECOND) * 1e6).astype("M8[us]")
-    elif times.dtype.kind != "M":
-        times = times.astype("M8[us]")
-    seconds = times.astype("M8[s]").view(np.int64)
-    if times.ndim != 1 or ((seconds < EARLIEST // SECOND) | (seconds >= LATEST // SECOND)).any():
-        raise ValueError("times must be a column of datetime64, or of seconds since the epoch, from 1700 to 2200")
-    return times.astype("M8[ns]").view(np.int64)

@@ -2,85 +2,33 @@
 
 import logging
 import sys
-import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
-from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import pluggy
+from pydantic import ValidationError
 
 from streamkit.api import (
     API_VERSION,
-    BlockSummarizer,
     Format,
     Metric,
     Settings,
-    State,
-    StreamkitError,
-    Summarizer,
-    SummaryType,
-    ThresholdAlgorithm,
     UsageError,
     hooks,
     suggest,
 )
 from streamkit.distances import METRICS
-from streamkit.streamstrap import StreamStrap
-from streamkit.vetting import ContractError, vet_name, vet_type
+from streamkit.registry.explaining import explained
+from streamkit.registry.kind import Kind
+from streamkit.vetting import ContractError, vet_name, vet_reads, vet_type
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _HOOKS = ("streamkit_summarizers", "streamkit_distances", "streamkit_formats")
-_BASES = (SummaryType, Summarizer, BlockSummarizer, ThresholdAlgorithm)
-
-
-@dataclass(frozen=True)
-class Kind:
-    """A summary type, and the package that it came from."""
-
-    declared: type[SummaryType[Any]]
-    package: str
-
-    @property
-    def name(self) -> str:
-        return self.declared.name
-
-    def defines(self, *methods: str) -> bool:
-        """Whether the type has its own version of any of these optional methods."""
-        return any(name in vars(base) for base in self.declared.__mro__ if base not in _BASES for name in methods)
-
-    @property
-    def merges(self) -> bool:
-        return self.defines("merge", "absorb", "prepare_later")
-
-    def start(self, settings: Settings) -> Summarizer[Any]:
-        if issubclass(self.declared, ThresholdAlgorithm):
-            return StreamStrap(self.declared, settings)
-        return cast("Summarizer[Any]", self.declared(settings))
-
-    def restore(self, settings: Settings, state: State, version: int) -> Summarizer[Any]:
-        """Raises `UsageError` if the installed plugin cannot read the state."""
-        known = self.declared.state_version
-        try:
-            if version > known:
-                raise UsageError(f"a newer release of the plugin wrote it, as version {version}; this one has {known}")
-            if version < known:
-                state = self.declared.migrate(state, version)
-            summarizer = self.start(settings)
-            summarizer.restore(state)
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise UsageError(
-                f"the type {self.name} of {self.package} cannot read the stored state: {explained(error)}; "
-                "install the release that wrote it, or start anew"
-            ) from error
-        return summarizer
 
 
 class Offers(Mapping[str, T], Generic[T]):
@@ -151,7 +99,14 @@ class Registry:
 
     def settings(self, kind: Kind, given: Mapping[str, Any]) -> Settings:
         """Checks a type's settings. Raises pydantic's `ValidationError`, which is a `ValueError`."""
-        return kind.declared.settings_model.model_validate(given, context=self)
+        try:
+            settings = kind.declared.settings_model.model_validate(given, context=self)
+            vet_reads(settings.reads())
+        except ValidationError:
+            raise
+        except Exception as error:
+            raise kind.blamed(error, "in its settings") from error
+        return settings
 
 
 @cache
@@ -168,16 +123,6 @@ def installed() -> Registry:
             registry.left_out[plugin] = cause
             log.warning("the plugin %s is left out: %s", plugin, cause)
     return registry
-
-
-def explained(error: BaseException) -> str:
-    """An exception from a plugin in one line, with the place that its author needs."""
-    if isinstance(error, StreamkitError):
-        return str(error)
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    is_outside = not frame.filename.startswith("<") and frame.filename != __file__
-    place = f" ({Path(frame.filename).name}, line {frame.lineno})" if is_outside else ""
-    return f"{type(error).__name__}: {error}{place}"
 
 
 def _offers_of(plugin: object) -> list[list[Any]]:

@@ -1,0 +1,98 @@
+"""Turns a caller's lists, arrays and pandas or Polars columns into the columns of `Records`."""
+
+import math
+import sys
+import warnings
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api import MAX_DIMENSIONS, Read
+from streamkit.api.times import EARLIEST, LATEST, SECOND
+
+_ID = Read("id", "text", (), optional=True)
+_NOT_TIMES = "times must be a column of datetime64, or of seconds since the epoch, from 1700 to 2200"
+
+
+def column_of(given: Any, read: Read) -> NDArray[Any]:
+    _require_batch(given)
+    if read.kind == "text":
+        return _objects(given, read)
+    try:
+        column = np.asarray(given if hasattr(given, "__len__") else list(given))
+        if column.dtype == object:  # a pandas or Polars column of lists
+            column = np.array(column.tolist())
+        if column.dtype.kind in "cMm" or np.ma.is_masked(given):
+            raise TypeError("complex numbers, times and masked values are not taken")
+        column = np.require(column, np.float64, ["C", "W", "A"])
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"each {read.setting} must be made of real numbers, all of one shape: {error}") from error
+    if not len(column):
+        return column
+    if column.ndim != (2 if read.kind == "vector" else 1):
+        shape = "(records, coordinates)" if read.kind == "vector" else "(records,)"
+        raise ValueError(f"{read.setting}s must have the shape {shape}, not {column.shape}")
+    if read.kind == "vector" and not (read.width or 1) <= column.shape[1] <= (read.width or MAX_DIMENSIONS):
+        raise ValueError(
+            f"a point must have {read.width or f'1 to {MAX_DIMENSIONS}'} coordinates, not {column.shape[1]}"
+        )
+    _require_finite(column)
+    return column
+
+
+def ids_of(given: Any) -> NDArray[np.object_]:
+    return np.array([None if item is None else str(item) for item in column_of(given, _ID)], object)
+
+
+def times_of(given: Any) -> NDArray[np.int64]:
+    try:
+        times = _moments(given)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(_NOT_TIMES) from error
+    seconds = times.astype("M8[s]").view(np.int64)
+    if times.ndim != 1 or ((seconds < EARLIEST // SECOND) | (seconds >= LATEST // SECOND)).any():
+        raise ValueError(_NOT_TIMES)
+    return times.astype("M8[ns]").view(np.int64)
+
+
+def _moments(given: Any) -> NDArray[np.datetime64]:
+    zoned = getattr(getattr(given, "dtype", None), "tz", None)  # pandas would make an object of each such time
+    times = np.asarray(given, f"M8[{given.dtype.unit}]" if zoned else None)
+    if times.dtype == object and any(isinstance(time, Real) for time in times.flat):
+        times = times.astype(np.float64)  # NumPy would read them as microseconds
+    if times.dtype.kind in "iuf":
+        seconds = np.clip(times.astype(np.float64), 2 * EARLIEST / SECOND, 2 * LATEST / SECOND)
+        return np.asarray(np.round(seconds * 1e6), "M8[us]")
+    if times.dtype.kind not in "MOUS":
+        raise TypeError(times.dtype)
+    if times.dtype.kind == "M":
+        return times
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that zones become UTC, as they should
+        return times.astype("M8[us]")
+
+
+def _require_batch(given: Any) -> None:
+    if isinstance(given, str | bytes) or not np.iterable(given):
+        raise ValueError(f"expected a batch of records, not one {type(given).__name__}; put it in a list")
+
+
+def _require_finite(column: NDArray[Any]) -> None:
+    if not (finite := np.isfinite(column)).all():
+        raise ValueError(f"record {np.argwhere(~finite)[0, 0]} of this batch holds NaN or an infinity")
+
+
+def _objects(given: Any, read: Read) -> NDArray[np.object_]:
+    if len(getattr(given, "shape", ())) > 1:
+        given = np.array(given)  # a data frame would give its columns; and a kept row must not be the caller's
+    if isinstance(given, np.ndarray) and given.dtype.kind == "f" and not read.optional:
+        _require_finite(given)
+    column = np.fromiter(given.tolist() if isinstance(given, np.ndarray) and given.ndim == 1 else given, object)
+    absent = getattr(sys.modules.get("pandas"), "NA", None)
+    for index, item in enumerate(column):
+        if item is None or item is absent or (isinstance(item, float) and math.isnan(item)):
+            if not read.optional:
+                raise ValueError(f"record {index} of this batch has no {read.setting}")
+            column[index] = None
+    return column
