@@ -1,10 +1,19 @@
 """Records that wait for their block to fill."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from streamkit.api.records import Columns
+
+Forms = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
+
+
+@lru_cache(256)
+def _shared(forms: Forms) -> Forms:
+    """One object for equal forms, since there may be a stage for each of a million keys."""
+    return forms
 
 
 class Stage:
@@ -14,7 +23,7 @@ class Stage:
 
     def __init__(self, first: Columns) -> None:
         self.size = 0
-        self._forms = [(name, column.dtype, column.shape[1:]) for name, column in first.items()]
+        self._forms = _shared(tuple((name, column.dtype, column.shape[1:]) for name, column in first.items()))
         self._buffers: list[Any] = [[] if column.dtype == object else bytearray() for column in first.values()]
 
     def append(self, columns: Columns) -> None:
