@@ -1,5 +1,6 @@
 """Each fault ends with the output of an undisturbed run. `make test` runs a quick set, and `make faults` all."""
 
+import json
 import resource
 import threading
 import time
@@ -195,6 +196,22 @@ def test_a_commit_whose_reply_is_lost(lab, proxy):
     lab.catch_up()
     assert "the reply was lost" in replica.stop()
     lab.assert_exactly_once()
+
+
+@always
+def test_a_sink_on_other_servers_loses_nothing_and_repeats_lines_whole(lab, proxy):
+    replica = lab.prepare(partitions=1, sink={"kafka": {"servers": lab.kafka.servers, "topic": lab.output}}).start()
+    lab.feed()
+    lab.catch_up()
+    killed = proxy.trap(Api.END_TRANSACTION, lambda _: replica.kill())  # the lines are out, and the commit is not
+    lab.feed()
+    killed.wait()
+    assert "at least once" in lab.drain()
+    lines = lab.kafka.lines(lab.output)
+    by_id = {line["id"]: line for line in lines}
+    assert len(by_id) < len(lines) and all(line == by_id[line["id"]] for line in lines)
+    for written, expected in zip(lab.written(), lab.undisturbed(), strict=True):
+        assert {json.dumps(line) for line in written} == {json.dumps(line) for line in expected}
 
 
 @always

@@ -6,6 +6,7 @@ import pytest
 from aiokafka.partitioner import DefaultPartitioner
 
 from deploy.kafka.broker import free_ports
+from streamkit.topics.kafka import admin as topics
 from tests.folder import eventually
 from tests.kafka.lab import START, SUMMARIES
 from tests.kafka.probes import ready
@@ -190,6 +191,15 @@ def test_a_state_topic_that_would_delete_or_is_someone_elses_is_refused(lab):
     assert "not streamkit's" in lab.drain(status=1)
     assert "not streamkit's" in lab.command("reset", "pipeline.yaml", "--yes").ends(1)
     assert [message.value for message in lab.kafka.messages(lab.state)] == [b"precious"]
+
+
+def with_segments_that_kafka_refuses():
+    topics._STATE_SETTINGS["segment.ms"] = "0"
+
+
+def test_a_cluster_that_refuses_short_segments_gets_long_ones(lab):
+    lab.prepare(partitions=1).start("--drain", prepare=with_segments_that_kafka_refuses).ends()
+    assert lab.kafka.settings(lab.state).items() >= {"cleanup.policy": "compact", "segment.ms": "14400000"}.items()
 
 
 def test_a_source_that_is_absent_or_deleted_is_named_and_never_created(lab):

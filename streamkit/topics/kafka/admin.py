@@ -15,12 +15,14 @@ _TOPIC_RESOURCE = 2
 _CLUSTER_DEFAULT = -1
 _STATE_SETTINGS = {
     "cleanup.policy": "compact",
-    # The newest segment is never compacted. Hosted clusters refuse segments much smaller than these.
+    # The newest segment is never compacted, and each restore reads all of it.
     "segment.bytes": str(50 << 20),
-    "segment.ms": str(4 * 3_600_000),
+    "segment.ms": str(120_000),
     # Every window that closes leaves tombstones, and each restore reads them all. The default keeps them for a day.
     "delete.retention.ms": str(600_000),
 }
+_LONG_SEGMENTS = {"segment.ms": str(4 * 3_600_000)}
+"""For hosted clusters, which may forbid short ones."""
 _USUAL_SETTINGS = {"cleanup.policy": "delete", "max.message.bytes": "1000000"}
 
 
@@ -32,6 +34,10 @@ class Topic:
     partitions: int
     max_bytes: int
     compacted: bool
+
+
+class _SettingsRefusedError(StreamkitError):
+    pass
 
 
 async def source_partitions(client: Client, name: str) -> int:
@@ -58,7 +64,10 @@ async def state_topic(client: Client, name: str, tasks: int) -> Topic:
     """Created, or grown, to have a partition for each task."""
 
     async def attempt() -> Topic:
-        partitions = await _present(client, name, tasks, _STATE_SETTINGS)
+        try:
+            partitions = await _present(client, name, tasks, _STATE_SETTINGS)
+        except _SettingsRefusedError:
+            partitions = await _present(client, name, tasks, _STATE_SETTINGS | _LONG_SEGMENTS)
         settings = await _settings(client, name, needed=True)
         if (policy := settings["cleanup.policy"]) != "compact":
             raise StreamkitError(
@@ -96,7 +105,9 @@ async def _change(client: Client, request: object, done_already: type[Exception]
         check(code, doing)
     if code and kind is not done_already:
         cause = (reason or kind.message).rstrip(".")
-        raise StreamkitError(f"Kafka refused to {doing}: {cause}; have the cluster's operator do it")
+        settings = kind in (errors.PolicyViolationError, errors.InvalidConfigurationError)
+        failure = _SettingsRefusedError if settings else StreamkitError
+        raise failure(f"Kafka refused to {doing}: {cause}; have the cluster's operator do it")
 
 
 async def _settings(client: Client, name: str, *, needed: bool) -> dict[str, str]:
