@@ -51,7 +51,7 @@ def read_dates(texts: Array, pattern: str) -> Dates:
     def looked_up(name: str, meaning: Callable[[str], int]) -> Int64s:
         words = parts.get(name, nothing).dictionary_encode()
         meanings = np.array([*(meaning(word.lower()) for word in words.dictionary.to_pylist()), 0])
-        return meanings[to_numpy(words.indices, -1)]
+        return np.asarray(meanings[to_numpy(words.indices, -1)], np.int64)
 
     year = number("year") if "year" in parts else (number("short_year") + 31) % 100 + 1969
     month = looked_up("month_name", lambda name: _MONTHS.get(name, 0)) if "month_name" in parts else number("month", 1)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from streamkit.api import ReadRequest
 from streamkit.batch import Indexes
-from streamkit.formats.arrow import Array, Mask, content, cut_at, mask, offsets_of, replaced, to_numpy, undecodable
+from streamkit.formats.arrow import Array, Mask, content, cut_at, mask, offsets_of, replaced, undecodable
 from streamkit.formats.cells import as_json
 from streamkit.formats.json.fast import FastReader
 from streamkit.formats.json.paths import ABSENT, follow, names_in, paths_of, spelt_in
@@ -184,7 +184,7 @@ def _as_texts(values: list[Any]) -> Array:
     lines = _encoder.encode_lines(values)
     texts = cut_at(lines, np.r_[0, np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1]).view(pa.string())
     # A Python float that is not finite was written as null, and an infinity must not pass for missing.
-    rows = np.flatnonzero(to_numpy(pc.match_substring(texts, "null"))) if b"null" in lines else []
+    rows: list[int] = np.flatnonzero(mask(pc.match_substring(texts, "null"))).tolist() if b"null" in lines else []
     if infinite := [row for row in rows if _is_infinite(values[row])]:
         texts = replaced(texts, np.array(infinite), [json.dumps(values[row], default=str) for row in infinite])
     return as_json(texts)

@@ -1,10 +1,16 @@
 import gzip
+import re
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 
-from streamkit.api import SECOND, StreamkitError, UsageError
+from streamkit.api import SECOND, Format, StreamkitError, Table, UsageError, hookimpl
+from streamkit.config.load import load
 from streamkit.topics.files import interleave, list_files, sorting
+from tests.engine.recording import Recorder, registry_of
+from tests.folder import ROOT
+from tests.formats import reading
 from tests.formats.reading import pipeline_for, read, read_all
 
 PACKERS = {"gz": gzip.compress, "zst": lambda data: pa.compress(data, "zstd", asbytes=True)}
@@ -59,6 +65,34 @@ def test_folders_globs_and_lists(folder):
     assert names(["in/c[1].csv", "in/a-10.csv", "in/a*.csv"]) == ["c[1].csv", "a-10.csv", "a-2.csv"]
     with pytest.raises(UsageError, match="no such file"):
         read_all(folder.path, ["in", "out/*.csv"])
+
+
+class Pairs(Format):
+    """Lines such as `t=1 v=2`."""
+
+    name, suffixes = "pairs", (".pairs",)
+
+    def read(self, file, request):
+        records = [dict(pair.split("=") for pair in line.decode().split()) for line in file]
+        yield Table({field: [record.get(field) for record in records] for field in request.fields})
+
+
+def test_a_plugins_format_gets_unpacking_and_conversion_and_is_blamed_for_its_faults(tmp_path, monkeypatch):
+    registry = registry_of(Recorder)
+    registry.add(SimpleNamespace(streamkit_formats=hookimpl(lambda: [Pairs()])), "pairs-plugin")
+    monkeypatch.setattr(reading, "REGISTRY", registry)
+    found = read(tmp_path, gzip.compress(b"t=1 v=2.5\nt=2\nt=soon v=1\n"), "in.pairs.gz", time="t")
+    assert found.records == [(1, None, SECOND, 2.5), (2, None, 2 * SECOND, None)]
+    assert [(line["source"]["line"], line["record"]) for line in found.rejected] == [(3, '{"v": "1", "t": "soon"}')]
+    with pytest.raises(StreamkitError, match="the format pairs failed: ValueError"):
+        read(tmp_path, "t=1=2", "in.pairs")
+
+
+def test_the_pipelines_in_the_docs_are_valid(folder, monkeypatch):
+    monkeypatch.setenv("REGISTRY_PASSWORD", "s3cret")
+    texts = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/input.md").read_text(), re.DOTALL)
+    files, messages = (load(folder.path / folder.write("plant.yaml", text)).source for text in texts)
+    assert (files.encoding, messages.kafka.schema_registry.username) == ("cp1252", "plant")
 
 
 @pytest.mark.parametrize("source", [".", "*.jsonl", "out.jsonl"])
