@@ -33,7 +33,7 @@ class BlockSummarizer(Summarizer[S]):
     block_records = BLOCK_RECORDS
     """The most records in a block. Tests lower it to force the streaming path."""
     any_cut = False
-    """True if the state after `take` depends on the records alone, so that it may be given many blocks at once."""
+    """True if the state after `take` depends on the records alone, so that a large batch need not be cut."""
 
     def __init__(self, settings: S) -> None:
         super().__init__(settings)
@@ -48,7 +48,7 @@ class BlockSummarizer(Summarizer[S]):
 
     @abstractmethod
     def take(self, block: Records) -> None:
-        """Takes the next block. It is short only before a summary or a merge."""
+        """Takes the next block. Without `any_cut`, it is short only before a summary or a merge."""
 
     @abstractmethod
     def report(self) -> Summary:
@@ -81,11 +81,12 @@ class BlockSummarizer(Summarizer[S]):
             if stage.size + count < size:
                 stage.append(records.columns)
                 return
-            start = max(0, size - stage.size)
-            stage.append(records.slice(0, start).columns)
+            if count < size or not self.any_cut:
+                start = max(0, size - stage.size)
+                stage.append(records.slice(0, start).columns)
             self._flush()
         while count - start >= size:
-            stop = count - (count - start) % size if self.any_cut else start + size
+            stop = count if self.any_cut else start + size
             self._take(records.slice(start, stop))
             start = stop
         if start < count:

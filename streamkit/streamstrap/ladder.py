@@ -105,11 +105,15 @@ class StreamStrap(BlockSummarizer[Any]):
     def __init__(self, algorithm: type[ThresholdAlgorithm[Any]], settings: Any) -> None:
         super().__init__(settings)
         self._algorithm = algorithm
-        self.any_cut = algorithm.any_cut
 
     @cached_property
     def ladder(self) -> Ladder:
         return Ladder(self._algorithm(self.settings))
+
+    @property
+    def any_cut(self) -> bool:  # type: ignore[override]
+        """The first guess depends on the block in which 0 fails, so until then blocks go one at a time."""
+        return self._algorithm.any_cut and self.taken > 0 and not self.ladder.exact
 
     def fresh(self) -> Self:
         return type(self)(self._algorithm, self.settings)
@@ -120,12 +124,7 @@ class StreamStrap(BlockSummarizer[Any]):
         return max(super().block_size(records), shortest)
 
     def take(self, block: Records) -> None:
-        ladder = self.ladder
-        # The first guess depends on the block in which 0 fails, so until then blocks go one at a time.
-        while ladder.exact and self.any_cut and len(block) > (size := self.block_size(block)):
-            self.restarts += ladder.take(ladder.algorithm.prepare(block.slice(0, size)))
-            block = block.slice(size)
-        self.restarts += ladder.take(ladder.algorithm.prepare(block))
+        self.restarts += self.ladder.take(self.ladder.algorithm.prepare(block))
 
     def solve(self, records: Records) -> Summary | None:
         return self._algorithm(self.settings).solve(records)
