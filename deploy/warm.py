@@ -7,6 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
+from streamkit.topics.kafka.batches import unpack
+from streamkit_neighbors import CoverTree
+
 RECORDS = 20_000
 ANALYSES = {
     "mst": {},
@@ -36,17 +41,27 @@ def summaries() -> list[dict[str, object]]:
 
 def record(number: int) -> dict[str, object]:
     x, y, *vector = (round(random.uniform(0.1, 1), 4) for _ in range(66))
-    return {"key": number % 2, "time": 1_700_000_000 + number, "x": x, "y": y, "vector": vector}
+    time = 1_700_000_000 + number + random.randrange(5)  # a little out of order, as live records are
+    return {"key": number % 2, "time": time, "x": x, "y": y, "vector": vector}
+
+
+def beyond_small_files() -> None:
+    """What a short run on files never reaches: Kafka's batches, and the upkeep of a large tree."""
+    unpack("topic", 0, b"", aborted=[], position=0, limit=1)
+    tree, points = CoverTree(), np.random.default_rng(0).random((RECORDS, 2))
+    tree.delete(tree.insert(points)[: RECORDS // 4])
+    tree.query(points)
 
 
 def main() -> None:
+    beyond_small_files()
     random.seed(0)
     streamkit = Path(sys.executable).with_name("streamkit")
     pipeline = {
         "source": {"file": "records.jsonl"},
         "time": "time",
         "summaries": {f"s{number}": summary for number, summary in enumerate(summaries())},
-        "sink": {"file": "/dev/null"},
+        "sink": {"file": "summaries.jsonl"},
         "http": False,
     }
     with tempfile.TemporaryDirectory() as folder:
