@@ -100,7 +100,7 @@ def vetted_flat(rows: object) -> list[dict[str, Any]]:
 def vetted_table(table: object) -> Table:
     if not isinstance(table, Table):
         raise ContractError(f"read() must yield Table objects, and this is {_kind_of(table)}")
-    parts = [*table.columns.values(), *(part for part in (table.lines, table.texts) if part is not None)]
+    parts: list[Any] = [*table.columns.values(), *(part for part in (table.lines, table.texts) if part is not None)]
     if not all(isinstance(part, Sized) for part in parts) or len(set(map(len, parts))) > 1:
         raise ContractError("a Table's columns, lines and texts must be lists or arrays of one length")
     return table

@@ -144,3 +144,13 @@ def test_the_tutorials_service_survives_kill_9(folder, env, broker, rng):  # noq
 
     assert essence(kafka.lines("readings.speeds")) == essence(folder.lines("out.jsonl"))
     assert [line["count"] for line in folder.lines("out.jsonl")] == [7200] * 4 + [3600] * 2
+
+
+@pytest.mark.xdist_group("kafka")
+def test_the_tutorials_script_sends_the_readings(folder, broker):  # noqa: F811
+    (script,) = (code for head, code in blocks("plugin-tutorial.md") if "send.py" in head)
+    folder.streamkit("plugins", "new", "sent")
+    script = script.replace('"readings"', '"sent"')  # the other test has that topic
+    run(sys.executable, "-c", script, cwd=folder.path / "streamkit-sent", env={"KAFKA": broker.servers})
+    readings = Outside(broker.servers).lines("sent")
+    assert sorted(reading["machine"] for reading in readings) == ["fan"] * 8 + ["pump"] * 8

@@ -44,11 +44,28 @@ def test_every_check_is_described():
     assert set(map(str, found)) - WORDS == set()
 
 
+SUMMARIZER, FORMAT = (code for head, code in blocks("plugin-api.md") if head == "python")
+
+
+def test_the_summarizer_on_the_page_conforms_and_writes_rows(folder):
+    names = {}
+    exec(SUMMARIZER, names)
+    for check in checks(names["Highs"]):
+        check()
+    folder.jsonl("in.jsonl", [{"v": value} for value in (2, 1, 2, 5, 3)])
+    done = folder.streamkit(
+        "summarize", "highs", "in.jsonl", "--value", "v", env=put_plugin(folder, "highs", SUMMARIZER)
+    )
+    results = [json.loads(line)["result"] for line in done.stdout.splitlines()]
+    assert results == [{"value": 2}, {"value": 5}, {"highest": 5}]
+
+
 def test_the_format_on_the_page_reads_a_file(folder):
-    (source,) = (code for head, code in blocks("plugin-api.md") if head == "python")
-    env = put_plugin(folder, "pairs", source)
+    env = put_plugin(folder, "pairs", FORMAT)
     folder.write("in.pairs", "host=a load=1\n\nhost=a load=3\noops\nhost=a\n")
     arguments = ("in.pairs", "--value", "load", "--buckets", 1, "--key", "host", "--rejected", "bad.jsonl")
     line = json.loads(folder.streamkit("summarize", "max-error", *arguments, env=env).stdout)
     assert (line["key"], line["count"], line["missing"], line["result"]["buckets"][0]["value"]) == ("a", 2, 1, 2)
     assert [(bad["source"]["line"], bad["record"]) for bad in folder.lines("bad.jsonl")] == [(4, "oops")]
+    done = folder.streamkit("summarize", "max-error", "in.pairs", "--value", "lod", "--buckets", 1, env=env, status=2)
+    assert "did you mean 'load'?" in done.stderr
