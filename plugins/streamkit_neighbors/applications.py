@@ -12,7 +12,16 @@ from streamkit_neighbors.forest import first_edges, join, linkage, number_by_fir
 from streamkit_neighbors.index import Index
 from streamkit_neighbors.native import Array, entry
 from streamkit_neighbors.space import Space, exact, gap, runnable
-from streamkit_neighbors.tree.layout import find_hosts, label_subtrees, slots_in_order, weigh_subtrees
+from streamkit_neighbors.tree.layout import (
+    blocks_in_order,
+    find_hosts,
+    label_subtrees,
+    node_slots,
+    rows_at,
+    weigh_subtrees,
+)
+
+_SLACK = 4.0
 
 
 class SpanningTree(NamedTuple):
@@ -52,14 +61,14 @@ class Analyst:
         self._hosts = self._order = np.arange(count)
         """For each point, an equal one that stands for it; and those that stand for others, near ones together."""
         if tree:
-            self._slots, self._hosts = slots_in_order(tree), np.empty(count, np.int64)
-            self._order = tree.nodes["row"][self._slots].astype(np.int64)
+            self._blocks, self._hosts = blocks_in_order(tree), np.empty(count, np.int64)
+            self._order = rows_at(tree, node_slots(tree, self._blocks))
             find_hosts(tree.links, self._hosts)
 
     def knn_graph(self, k: int) -> tuple[Array, Array]:
         """The distances to each point's `k` nearest others, and their indexes, padded with infinity and -1."""
         ask = asks.nearest(self.points, k + 1)
-        self.index.answer(ask, self._order)
+        self.index.answer(ask, self._order, first_row=0)
         distances, rows = (found.reshape(-1, k + 1)[self._hosts] for found in (ask.distances, ask.rows))
         others = rows != np.arange(self.count)[:, None]
         others[others.all(axis=1), k] = False
@@ -85,11 +94,11 @@ class Analyst:
         return Dendrogram(number_by_first(labels), linkage(edges, distances))
 
     def dbscan(self, radius: float, min_points: int) -> Density:
-        ask, weights = asks.counting(self.points, radius, min_points), np.empty(0, np.int64)
+        ask, weights = asks.counting(self.points, radius, min_points), np.empty(0)
         if self._tree:
-            weights = np.empty(len(self._tree.nodes), np.int64)
-            weigh_subtrees(self._tree.nodes, self._slots, np.bincount(self._hosts), weights)
-        self.index.answer(ask, self._order, weights)
+            weights = np.empty(self._tree.nodes.size)
+            weigh_subtrees(self._tree.blocks, self._blocks, np.bincount(self._hosts), weights)
+        self.index.answer(ask, self._order, weights, first_row=0)
         is_core = ask.rows[self._hosts] >= min_points
         labels = np.where(is_core, self._hosts, ABSENT)
         self._join_families(labels, radius)
@@ -145,16 +154,16 @@ class Analyst:
         return centers, np.maximum.reduceat(distances_to(self.points, centers), starts)
 
     def _answer_labelled(self, ask: asks.Ask, order: Array) -> None:
-        subtrees = np.empty(len(self._tree.nodes) if self._tree else 0, np.int64)
+        subtrees = np.empty(self._tree.nodes.size if self._tree else 0)
         if self._tree:
-            label_subtrees(self._tree.nodes, self._slots, ask.labels, subtrees)
-        self.index.answer(ask, order, subtrees)
+            label_subtrees(self._tree.blocks, self._blocks, ask.labels, subtrees)
+        self.index.answer(ask, order, subtrees, first_row=0)
 
     def _join_families(self, labels: Array, radius: float) -> None:
         """Joins core points to their parents where that is near enough, which spares most rounds."""
         if self._tree:
             children = self._order[1:]
-            parents = self._tree.links["parent"][children].astype(np.int64)
+            parents = rows_at(self._tree, self._tree.ups[self._tree.links["slot"][children] >> 2])
             found = np.empty(len(children))
             runnable(_measure, self.index.space)(self.index.space, self.points, children, self.points, parents, found)
             near = (found <= radius) & (labels[children] != ABSENT) & (labels[parents] != ABSENT)
@@ -166,7 +175,7 @@ class Analyst:
         A point searches again only when its nearest outsider has joined it, and what it knew leaves it a chance.
         """
         ask = asks.nearest(self.points, 1)._replace(labels=labels, own=labels)
-        ask = ask._replace(best=np.empty(self.count), floors=np.zeros(self.count))
+        ask = ask._replace(best=np.empty(self.count), floors=np.zeros(self.count), slack=_SLACK)
         ask.rows[:] = -1
         active, rounds = self._order[labels[self._order] != ABSENT], []
         searchers, edges, lengths = np.empty_like(active), np.empty((self.count, 2), np.int64), np.empty(self.count)
@@ -195,7 +204,7 @@ def _prepare_round(ask: asks.Ask, active: Array, radius: float, searchers: Array
     count = 0
     for row in active:
         if ask.rows[row] < 0 and ask.floors[row] <= ask.best[ask.labels[row]]:
-            ask.distances[row], ask.rows[row] = ask.best[ask.labels[row]], asks.NOBODY
+            ask.distances[row], ask.rows[row] = min(radius, ask.best[ask.labels[row]] * ask.slack), asks.NOBODY
             searchers[count] = row
             count += 1
     return count

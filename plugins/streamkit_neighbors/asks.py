@@ -13,6 +13,7 @@ ABSENT = -1
 """The label of a row that no query is to find."""
 _SHORT = 32
 """An answer with more places than this is kept as a heap, and a shorter one in order."""
+_ONE = np.uint64(1)
 _NONE = np.empty(0, np.int64)
 
 
@@ -33,9 +34,11 @@ class Ask(NamedTuple):
     own: Array
     """With labels: for each query, the label that it may not find."""
     best: Array
-    """With labels, or empty: for each label, the least distance that its queries have found. They look no further."""
+    """With labels, or empty: for each label, the least distance that its queries have found."""
     floors: Array
     """With `best`: for each query, a distance within which it is known to find nothing."""
+    slack: float
+    """With `best`: queries look this many times as far as they must, so that their floors spare later searches."""
     enough: int
     """If not 0, the queries only count, in `rows`, and stop at this number."""
 
@@ -44,7 +47,7 @@ def nearest(points: Array, k: int | Array, radius: float = math.inf) -> Ask:
     """Asks for the `k` nearest within `radius` of each point. `k` is one number, or one for each."""
     starts = np.arange(0, len(points) * k + 1, k) if isinstance(k, int) else np.concatenate([[0], k.cumsum()])
     distances, rows, nothing = np.full(starts[-1], float(radius)), np.full(starts[-1], NOBODY), np.empty(0)
-    return Ask(points, starts, distances, rows, _NONE.reshape(0, 2), _NONE, _NONE, nothing, nothing, 0)
+    return Ask(points, starts, distances, rows, _NONE.reshape(0, 2), _NONE, _NONE, nothing, nothing, 1.0, 0)
 
 
 def counting(points: Array, radius: float, enough: int) -> Ask:
@@ -55,21 +58,21 @@ def counting(points: Array, radius: float, enough: int) -> Ask:
 @inlined
 def offer(ask: Ask, q: int, distance: float, row: int) -> bool:
     """Shows a row to a query, and says whether it was taken."""
-    distances, rows, start = ask.distances, ask.rows, ask.starts[q]
+    distances, rows, start = ask.distances, ask.rows, np.uint64(ask.starts[q])  # unsigned indexes need no test
     if ask.enough:
         rows[start] += distance <= distances[start]
         return bool(distance <= distances[start] and rows[start] < ask.enough)
     if not _before(distance, row, distances[start], rows[start]):
         return False
-    stop = ask.starts[q + 1]
-    if stop - start > _SHORT:
-        _sink(distances, rows, start, stop - start, distance, row)
+    size = ask.starts[q + 1] - ask.starts[q]
+    if size > _SHORT:
+        _sink(distances, rows, ask.starts[q], size, distance, row)
         return True
-    at = start + 1
-    while at < stop and _before(distance, row, distances[at], rows[at]):
-        distances[at - 1], rows[at - 1] = distances[at], rows[at]
-        at += 1
-    distances[at - 1], rows[at - 1] = distance, row
+    at, last = start, start + np.uint64(size - 1)
+    while at < last and _before(distance, row, distances[at + _ONE], rows[at + _ONE]):
+        distances[at], rows[at] = distances[at + _ONE], rows[at + _ONE]
+        at += _ONE
+    distances[at], rows[at] = distance, row
     return True
 
 

@@ -102,7 +102,7 @@ class Snapshot:
     def check(self) -> None:
         """Tests nesting, covering, separation and every stored bound, in quadratic time. Raises `AssertionError`."""
         if tree := self._index.tree:
-            check(self._index.space, tree, self._index.rows.points, self._index.live_rows())
+            check(self._index.space, tree, self._index.live_rows())
 
     def _count_within(self, points: Any, radius: float) -> asks.Ask:
         ask = asks.counting(self._embedded(points), _length("radius", radius), len(self) + 1)

@@ -7,15 +7,16 @@ import weakref
 import numpy as np
 
 from streamkit_neighbors.asks import Ask
-from streamkit_neighbors.native import Array
+from streamkit_neighbors.native import Array, aligned
 from streamkit_neighbors.scan import Rows, Tiles, nanoseconds_per_pair, scan
 from streamkit_neighbors.space import Space, runnable
 from streamkit_neighbors.threads import spread
+from streamkit_neighbors.tree.blocks import Tree, empty_tree, nanoseconds_per_gap
 from streamkit_neighbors.tree.delete import delete_rows
 from streamkit_neighbors.tree.insert import PLAN, Group, insert_group, join_twins
 from streamkit_neighbors.tree.layout import laid_out
-from streamkit_neighbors.tree.nodes import USED, Tree, empty_tree, nanoseconds_per_gap
 from streamkit_neighbors.tree.search import answer_all, find_places
+from streamkit_neighbors.tree.walk import crew_for
 
 SMALL = 256
 """Fewer points than this get no tree, unless their distance is a Python function."""
@@ -27,7 +28,7 @@ _SAMPLE = 32
 _PATIENCE = 3
 """After this many batches of queries in a row that a scan had to finish, the tree is given up."""
 _NEVER = 2**62
-_NO_SUBTREES = np.empty(0, np.int64)
+_NO_SUBTREES = np.empty(0)
 
 
 class Index:
@@ -44,8 +45,8 @@ class Index:
         self.count = 0
         self.measured = 0
         """The distances computed so far, and the pairs compared by a matrix product."""
-        self.rows = Rows(np.empty((0, 0)), _NO_SUBTREES, 0, 0, 0)
-        self.ids = _NO_SUBTREES
+        self.rows = Rows(np.empty((0, 0)), np.empty(0, np.int64), 0, 0, 0)
+        self.ids = np.empty(0, np.int64)
         self.tree: Tree | None = None
         self._tiles = Tiles()
         self._readers: weakref.WeakSet[Index] = weakref.WeakSet()
@@ -128,23 +129,29 @@ class Index:
             frozen.tree = frozen._built(frozen.live_rows())
         return frozen
 
-    def answer(self, ask: Ask, order: Array | None = None, subtrees: Array = _NO_SUBTREES) -> None:
+    def answer(
+        self, ask: Ask, order: Array | None = None, subtrees: Array = _NO_SUBTREES, first_row: int | None = None
+    ) -> None:
         """Answers all queries, or those in `order`, which should then keep near ones together.
 
+        `first_row` says that the queries are the points of the rows from there on, and so can start at their nodes.
         Unless the last queries were cheap, the tree first answers a sample, and the rest only if it beats a scan.
         """
         tree, todo = self.tree, np.arange(len(ask.points)) if order is None else order
         if tree and len(todo):
             limit = self._affordable(self.count, len(todo))
+            places = np.full(len(ask.points), -1, np.int32)
+            if first_row is not None:
+                places[:] = tree.links["slot"][first_row : first_row + len(places)]
             if self._gaps_per_query > limit / 4 or len(todo) > 256 * _SAMPLE:
                 sampled = np.zeros(len(todo), bool)
                 sampled[:: 1 + len(todo) // _SAMPLE] = True
-                self._search(tree, ask, todo[sampled], subtrees)
+                self._search(tree, ask, todo[sampled], places, subtrees)
                 todo = todo[~sampled]
             if self._gaps_per_query <= limit:
-                self._search(
-                    tree, ask, self._in_tree_order(tree, ask.points, todo) if order is None else todo, subtrees
-                )
+                if order is None:
+                    todo, places[todo] = self._in_tree_order(tree, ask.points, todo, places[todo])
+                self._search(tree, ask, todo, places, subtrees)
                 self._defeats = 0
                 return
             self._defeats += 1
@@ -153,27 +160,29 @@ class Index:
         if len(todo):
             self.measured += scan(self.space, self.rows, self._tiles, ask, todo)
 
-    def _search(self, tree: Tree, ask: Ask, order: Array, subtrees: Array) -> None:
+    def _search(self, tree: Tree, ask: Ask, order: Array, places: Array, subtrees: Array) -> None:
         if len(order):
             space, search = self.space, runnable(answer_all, self.space)
             time = len(order) * min(self._gaps_per_query, self.count) * nanoseconds_per_gap(tree.points)
             gaps = spread(
-                space, time, lambda cursor: search(space, tree, ask, order, subtrees, tree.stack(space), cursor)
+                space, time, lambda at: search(space, tree, ask, order, places, subtrees, crew_for(space, tree), at)
             )
             self.measured += gaps
             self._gaps_per_query = gaps / len(order)
 
-    def _in_tree_order(self, tree: Tree, points: Array, which: Array) -> Array:
-        """Sorts many points so that one search finds in the cache what the one before it loaded."""
-        each = nanoseconds_per_gap(points)
-        if callable(self.space) or len(which) * each < 20_000:
-            return which
-        places, time = np.empty(len(which), np.int64), len(which) * 40 * each
-        self.measured += spread(
-            self.space, time, lambda cursor: find_places(self.space, tree, points, which, places, cursor)
-        )
-        in_order: Array = which[np.sort((places << 32) | np.arange(len(which))) & 0xFFFFFFFF]
-        return in_order
+    def _in_tree_order(self, tree: Tree, points: Array, which: Array, places: Array) -> tuple[Array, Array]:
+        """Sorts many points, and finds their places, so that one search has in the cache what the last one loaded."""
+        space, each = self.space, nanoseconds_per_gap(points)
+        if callable(space) or len(which) * each < 20_000:
+            return which, places
+        if places.max() < 0:
+            self.measured += spread(
+                space,
+                len(which) * 40 * each,
+                lambda at: find_places(space, tree, points, which, places, crew_for(space, tree), at),
+            )
+        keys = np.sort((places.astype(np.int64) << 32) | which)
+        return keys & 0xFFFFFFFF, (keys >> 32).astype(np.int32)
 
     def _affordable(self, count: int, queries: int) -> float:
         """The gaps that a search of the tree may measure before a scan would be quicker, the tree's upkeep included."""
@@ -202,7 +211,7 @@ class Index:
 
     def _built(self, rows: Array) -> Tree | None:
         points = self.rows.points
-        return self._grown(empty_tree(points, 2 * len(rows)), rows, 0)
+        return self._grown(empty_tree(points, len(rows)), rows, 0)
 
     def _grown(self, tree: Tree, rows: Array, held: int) -> Tree | None:
         """Inserts ascending rows in shuffled groups of growing size. Gives up as soon as that costs too much."""
@@ -211,37 +220,34 @@ class Index:
         plans["gap"] = np.inf
         rows = rows[_scrambled(rows + self.next_id).argsort()]
         plans["rank"][rows - first] = np.arange(len(rows))
-        done, growth = 0, 1
+        done, size = 0, _FIRST_GROUP
         while done < len(rows):
-            group = rows[done : done + max(1, min(held + done, max(_FIRST_GROUP, growth * done)))]
-            if len(group) > max(2048, held):
-                tree = laid_out(self.space, tree, points, np.arange(len(points)), len(tree.nodes))
-            group = self._in_tree_order(tree, points, group) if held + done else group
+            group = rows[done : done + max(1, min(held + done, size))]
+            group, places = self._in_tree_order(tree, points, group, np.full(len(group), -1, np.int32))
             time = len(group) * self._gaps_per_point * nanoseconds_per_gap(points)
-            tree, measured, conflicts = insert_group(self.space, tree, Group(points, group, plans, first), time)
+            tree, measured, conflicts = insert_group(self.space, tree, Group(group, plans, first), places, time)
             self.measured += measured
             self._gaps_per_point = measured / len(group)
             if len(group) >= _FIRST_GROUP and self._gaps_per_point > self._affordable(total, len(rows)):
                 self._give_up(total)
                 return None
             # Conflicts grow with the square of a group's size. Where there are next to none, doubling is too timid.
-            done, growth = done + len(group), 8 if 16 * conflicts < len(group) else 1
+            done += len(group)
+            size = max(_FIRST_GROUP, done, len(group) ** 2 // (1 + 4 * conflicts))
         runnable(join_twins, self.space)(tree, plans, first)
-        if len(rows) > max(2048, held):
-            return laid_out(self.space, tree, points, np.arange(len(points)), len(tree.nodes))
         return tree
 
     def _move_house(self, like: Array, capacity: int) -> None:
         """Copies the live rows to new arrays, and lays the tree out afresh."""
         live, old = self.live_rows(), self.rows
-        points, ids = np.empty((capacity, *like.shape[1:]), like.dtype), np.empty(capacity, np.int64)
+        points = aligned((capacity, like.shape[1]), like.dtype) if like.ndim > 1 else np.empty(capacity, like.dtype)
+        ids = np.empty(capacity, np.int64)
         if len(live):
             old.points.take(live, axis=0, out=points[: len(live)], mode="clip")
             ids[: len(live)] = self.ids[live]
         if self.tree:
             new_rows = np.cumsum(old.deleted_at[: old.stop] > old.version) - 1
-            slots = min(int(self.tree.head[USED]), 2 * len(live)) + capacity // 2 + 1
-            self.tree, self._readers = laid_out(self.space, self.tree, points, new_rows, slots), weakref.WeakSet()
+            self.tree, self._readers = laid_out(self.tree, points, new_rows, len(live) // 4), weakref.WeakSet()
         self.rows, self.ids = Rows(points, np.full(capacity, _NEVER), old.version, 0, len(live)), ids
         self._tiles = Tiles()
 
@@ -250,4 +256,5 @@ def _scrambled(numbers: Array) -> Array:
     """Seeded priorities, by the mixing steps of SplitMix64."""
     mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    return (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    priorities: Array = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return priorities

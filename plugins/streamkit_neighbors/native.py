@@ -5,19 +5,24 @@ they stand. Compiled code here allocates nothing, which lets it go without refer
 an array would otherwise fight over its count at every call.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
-from numpy.typing import NDArray
+from numba.extending import intrinsic, lower_builtin, overload, type_callable
+from numpy.typing import DTypeLike, NDArray
 
 from streamkit.api import kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 Array = NDArray[Any]
+
+int64 = cast("Callable[[Any], int]", np.int64)
+"""Widens an integer, so that a step is compiled once and not for each type and constant that it is given."""
 
 LANES, GROUP = 16, 6
 """`products` takes 16 points and 6 queries at once, which fills twelve of AVX2's sixteen registers."""
@@ -52,6 +57,13 @@ def called(function: F) -> F:
     return compiled_as(function, forceinline=False)(function)
 
 
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Zeros that begin at a cache line. Large ones take memory only as they are used."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
     return cast("Callable[..., Any]", intrinsic(define))
 
@@ -83,24 +95,21 @@ def _claim(counter: Array, amount: int) -> Any:
     return _atomic_add(counter, amount)
 
 
-def prefetch(array: Array, index: int) -> None:
-    """Asks the processor to start loading `array[index]`. Uncompiled code gains nothing by it."""
+def prefetch(array: Array, index: int, offset: int) -> None:
+    """Asks the processor to start loading what lies `offset` bytes into `array[index]`. Only compiled code does."""
 
 
-@_instruction
-def _load_early(typing: Any, array: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        form = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
-        builder.call(function, [_address(context, builder, array, *arguments), _I32(0), _I32(3), _I32(1)])
-        return context.get_dummy_value()
-
-    return types.none(array, types.int64), emit
+type_callable(prefetch)(lambda _: lambda array, index, offset: types.none)
 
 
-@compiled_as(prefetch)
-def _prefetch(array: Array, index: int) -> None:
-    _load_early(array, index)
+@lower_builtin(prefetch, types.Array, types.Integer, types.Integer)  # type: ignore[untyped-decorator]
+def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    index, offset = (context.cast(builder, arguments[at], signature.args[at], types.int64) for at in (1, 2))
+    address = builder.gep(_address(context, builder, signature.args[0], arguments[0], index), [offset])
+    form = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
+    builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+    return context.get_dummy_value()
 
 
 @_instruction

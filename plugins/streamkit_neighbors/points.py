@@ -38,7 +38,7 @@ def _vectors(given: Any, width: int | None) -> NDArray[np.float64]:
         raise ValueError(f"points must have the shape (points, coordinates), not {points.shape}")
     if not (width or 1) <= points.shape[1] <= (width or MAX_DIMENSIONS):
         raise ValueError(f"a point must have {width or f'1 to {MAX_DIMENSIONS}'} coordinates, not {points.shape[1]}")
-    points = np.require(points, np.float64, "CWAE")
+    points = np.require(points, np.float64, ["C", "W", "A", "E"])
     if not (finite := np.isfinite(points)).all():
         raise ValueError(f"point {np.argwhere(~finite)[0, 0]} holds NaN or an infinity")
     return points

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamkit.distances import CHEBYSHEV, MANHATTAN
 from streamkit_neighbors.asks import ABSENT, Ask, finish, is_sated, offer
-from streamkit_neighbors.native import GROUP, LANES, Array, called, claim, entry, inlined, products
+from streamkit_neighbors.native import GROUP, LANES, Array, aligned, called, claim, entry, inlined, int64, products
 from streamkit_neighbors.space import SHRINK, Space, exact, gap, runnable, widest_gap
 from streamkit_neighbors.threads import spread
 
@@ -79,10 +79,7 @@ def scan(space: Space, rows: Rows, tiles: Tiles | None, ask: Ask, order: Array) 
 
 
 def _tiles(points: int, width: int, lanes: int) -> Array:
-    """Zeros that begin at a cache line."""
-    size = -(-points // lanes) * (width + 1) * lanes
-    zeros = np.zeros(size + 16, np.float32)
-    return zeros[-zeros.ctypes.data % 64 // 4 :][:size].reshape(-1, width + 1, lanes)
+    return aligned((-(-points // lanes), width + 1, lanes), np.float32)
 
 
 @inlined
@@ -193,7 +190,7 @@ def _sift_all(space: Space, rows: Rows, tiles: Array, ask: Ask, order: Array, bl
     at = claim(cursor, _BLOCK)
     while at < len(order):
         queries = order[at : at + _BLOCK]
-        _pack(ask.points, queries, np.int64(0), block.center, block.scale, block.groups)
+        _pack(ask.points, queries, int64(0), block.center, block.scale, block.groups)
         first, stop = rows.stop, rows.first
         for member in range(len(queries)):
             low, high = _span(rows, ask, queries[member])

@@ -8,12 +8,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from streamkit.api import Metric
 from streamkit.distances import ANGULAR, CHEBYSHEV, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN, METRICS
 from streamkit.distances.kernels import distance, squared
-from streamkit_neighbors.native import Array, compiled_as, inlined
+from streamkit_neighbors.native import Array, compiled_as, inlined, int64, prefetch
 
 Space = Any
 """The code of a bundled metric, or a Python function of two points."""
@@ -23,6 +21,8 @@ SHRINK = 1 - 1e-10
 """A gap times this is below the true one, by more than the rounding of all that it is compared with."""
 TINY = 1e-300
 """Covers the rounding of numbers too small to have a relative error."""
+UNDERFLOW = 1e-280
+"""A sum of squares up to this may have lost digits."""
 
 
 def space_of(metric: Metric) -> Space:
@@ -66,14 +66,39 @@ def sure_gap(space: Space, limit: float) -> float:
     return limit
 
 
-def is_cheap(space: Space, points: Array) -> bool:
-    """Whether a gap costs less than the tests that might avoid it."""
+def is_narrow(space: Space, points: Array) -> bool:
+    """Whether the points have so few coordinates that a tree keeps them in its nodes."""
     return False
 
 
-@compiled_as(is_cheap)
-def _is_cheap(space: Space, points: Array) -> bool:
+@compiled_as(is_narrow)
+def _is_narrow(space: Space, points: Array) -> bool:
     return bool(points.shape[1] <= 3)
+
+
+@inlined
+def coordinates(points: Array, i: int) -> tuple[float, float, float]:
+    """Those of a narrow point, filled up with zeros."""
+    return points[i, 0], points[i, 1] if points.shape[1] > 1 else 0.0, points[i, 2] if points.shape[1] > 2 else 0.0
+
+
+@inlined
+def narrow_gap(space: Space, x: float, y: float, z: float) -> float:
+    """From the differences of the coordinates. Where their squares underflow, it is a little too large."""
+    if space == CHEBYSHEV:
+        return max(abs(x), max(abs(y), abs(z)))
+    total = x * x + y * y + z * z
+    return math.sqrt(total) if space != MANHATTAN and total > UNDERFLOW else abs(x) + abs(y) + abs(z)
+
+
+def fetch_point(points: Array, i: int) -> None:
+    """Asks for the start of a point that will soon be measured."""
+
+
+@compiled_as(fetch_point)
+def _fetch_point(points: Array, i: int) -> None:
+    for offset in range(0, min(8 * points.shape[1], 512), 64):
+        prefetch(points, i, offset)
 
 
 def _long_gap(space: Space, a: Array, i: int, b: Array, j: int) -> float:
@@ -103,7 +128,7 @@ def _gap(space: Space, a: Array, i: int, b: Array, j: int) -> float:
         total = (a[i, 0] - b[j, 0]) ** 2 + (a[i, 1] - b[j, 1]) ** 2 + (a[i, 2] - b[j, 2]) ** 2
     else:
         total = _long_gap(space, a, i, b, j)
-    return math.sqrt(total) if total > 1e-280 else distance(np.int64(EUCLIDEAN), a, i, b, j)
+    return math.sqrt(total) if total > UNDERFLOW else distance(int64(EUCLIDEAN), a, i, b, j)
 
 
 @inlined

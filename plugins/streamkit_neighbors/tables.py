@@ -57,8 +57,10 @@ def _summary_rows(result: Result) -> Iterator[Result]:
         yield row | ({"label": dbscan["labels"][i], "core": i in core} if dbscan else {})
     for edge in result["mst"]["edges"] if "mst" in result else ():
         yield pair("mst", *edge)
-    for i in range(len(positions)) if graph else ():
-        for rank, found in enumerate(zip(graph["neighbors"][i], graph["distances"][i], strict=True), 1):
+    for i, (neighbors, distances) in enumerate(
+        zip(graph["neighbors"], graph["distances"], strict=True) if graph else ()
+    ):
+        for rank, found in enumerate(zip(neighbors, distances, strict=True), 1):
             yield pair("knn_graph", i, *found) | {"rank": rank}
     if (closest := result.get("closest_pair")) and closest["a"] is not None:
         yield pair("closest_pair", closest["a"], closest["b"], closest["distance"])

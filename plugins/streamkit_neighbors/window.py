@@ -57,7 +57,7 @@ class Window:
             if k:
                 stops = np.arange(index.rows.stop - len(points[part]), index.rows.stop)
                 ask = asks.nearest(points[part], k)._replace(spans=np.column_stack([stops - self._keep, stops]))
-                index.answer(ask)
+                index.answer(ask, first_row=stops[0])
                 distances[part], positions[part] = ask.distances.reshape(-1, k), index.ids_of(ask.rows).reshape(-1, k)
             if index.count > self._keep:
                 index.delete(np.arange(index.rows.first, index.rows.stop - self._keep))

@@ -1,31 +1,36 @@
 """Tests a tree by brute force."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from streamkit_neighbors.native import Array, entry
 from streamkit_neighbors.space import SHRINK, TINY, Space, gap, runnable
-from streamkit_neighbors.tree.layout import slots_in_order
-from streamkit_neighbors.tree.nodes import DELETED, FREE, RADII, TOP, TWINNED, USED, Tree
+from streamkit_neighbors.tree.blocks import DELETED, EMPTY, FREE, PASSAGE, RADII, TOP, TWINNED, USED, Tree
+from streamkit_neighbors.tree.layout import blocks_in_order, node_slots
 
 
-def check(space: Space, tree: Tree, points: Array, rows: Array) -> None:
-    """Raises `AssertionError` unless the tree is a cover tree of exactly these `rows` of `points`."""
-    slots = slots_in_order(tree)
-    nodes = tree.nodes[slots]
-    _require(np.array_equal(tree.links["slot"][nodes["row"]], slots), "nesting: a row does not know its slot")
-    _require(DELETED not in nodes["state"], "a deleted node is still there")
-    _require(not len(slots) or nodes["level"][0] == TOP, "covering: the root is not at the top")
-    held = [row for slot in slots for row in _ring(space, tree, points, slot)]
-    _require(sorted(held) == rows.tolist(), "nesting: the tree does not hold each point once")
-    _check_slots(tree, nodes)
-    above = {}
-    for slot, node in zip(slots.tolist(), nodes, strict=True):
-        above |= dict.fromkeys(range(node["first"], node["first"] + node["count"]), slot)
-        apart = _gaps(space, tree.points, slot, tree.points, slots)
-        crowded = (apart * (2 - SHRINK) <= RADII[np.minimum(nodes["level"], node["level"])]) & (slots != slot)
-        _require(not crowded.any(), "separation: two nodes of one level lie within its radius")
-        if slot in above:
-            _check_ancestors(space, tree, slot, above)
+def check(space: Space, tree: Tree, rows: Array) -> None:
+    """Raises `AssertionError` unless the tree is a cover tree of exactly these rows."""
+    blocks = blocks_in_order(tree)
+    slots = node_slots(tree, blocks)
+    table = {name: tree.nodes[name].ravel() for name in tree.nodes.dtype.names or ()}
+    table["row"] = table["row"].astype(np.int64)
+    node_rows, levels = table["row"][slots], table["level"][slots]
+    _check_blocks(tree, table, blocks)
+    _require(np.array_equal(tree.links["slot"][node_rows], slots), "nesting: a row does not know its slot")
+    _require(DELETED not in table["state"][slots], "a deleted node is still there")
+    _require(levels[slots < 4].tolist() == [TOP][: len(slots)], "covering: there is not one root, at the top")
+    _require(sorted(_held(space, tree, table, slots)) == rows.tolist(), "nesting: a point is not held once")
+    for slot, row, level in zip(slots.tolist(), node_rows.tolist(), levels, strict=True):
+        crowded = _gaps(space, tree, row, node_rows) * (2 - SHRINK) <= RADII[np.minimum(levels, level)]
+        _require(crowded.sum() == 1, "separation: two nodes of one level lie within its radius")
+        if slot >= 4:
+            _check_ancestors(space, tree, table, slot)
+    if not callable(space) and tree.points.shape[1] <= 3:
+        places = (4 * blocks[:, None] + np.arange(4))[tree.nodes["state"][blocks] != EMPTY]
+        for name, expected in zip("xyz", tree.points[table["row"][places]].T, strict=False):
+            _require(np.array_equal(table[name][places], expected), "a stored coordinate is wrong")
 
 
 def _require(condition: object, otherwise: str) -> None:
@@ -33,48 +38,48 @@ def _require(condition: object, otherwise: str) -> None:
         raise AssertionError(otherwise)
 
 
-def _ring(space: Space, tree: Tree, points: Array, slot: int) -> list[int]:
-    ring = [int(tree.nodes[slot]["row"])]
-    while (row := int(tree.links[ring[-1]]["next"])) != ring[0]:
-        _require(row > ring[-1] == tree.links[row]["previous"], "equal points are out of order")
-        ring.append(row)
-    _require(len(ring) == 1 or tree.nodes[slot]["state"] == TWINNED, "a node does not know of its equal points")
-    _require(not _gaps(space, tree.points, slot, points, np.array(ring)).any(), "a node holds a point that differs")
-    return ring
+def _held(space: Space, tree: Tree, table: dict[str, Array], slots: Array) -> Iterator[int]:
+    for first, state in zip(table["row"][slots].tolist(), table["state"][slots], strict=True):
+        ring = [first]
+        while (row := int(tree.links["next"][ring[-1]])) != first:
+            _require(row > ring[-1] == tree.links["previous"][row], "equal points are out of order")
+            ring.append(row)
+        if len(ring) > 1:
+            _require(state == TWINNED, "a node does not know of its equal points")
+            _require(not _gaps(space, tree, first, np.array(ring)).any(), "a node holds a point that differs")
+        yield from ring
 
 
-def _check_slots(tree: Tree, nodes: Array) -> None:
-    known = min(1, len(nodes)) + (1 << nodes["room"][nodes["count"] > 0].astype(int)).sum()
-    for room, block in enumerate(tree.head[FREE:].tolist()):
-        while block >= 0 and known <= tree.head[USED]:
-            known, block = known + (1 << room), tree.nodes[block]["first"]
-    _require(known == tree.head[USED], "a slot is neither in use nor free, or both")
+def _check_blocks(tree: Tree, table: dict[str, Array], blocks: Array) -> None:
+    _require(np.array_equal(table["below"][tree.ups[blocks[1:]]], blocks[1:]), "a block does not know its parent")
+    known, block = len(blocks), tree.head[FREE]
+    while block and known <= tree.head[USED]:
+        known, block = known + 1, tree.ups[block]
+    _require(known == tree.head[USED], "a block is neither in use nor free, or both")
 
 
-def _check_ancestors(space: Space, tree: Tree, slot: int, above: dict[int, int]) -> None:
-    path = [slot]
-    while path[-1] in above:
-        path.append(above[path[-1]])
-    apart = _gaps(space, tree.points, slot, tree.points, np.array(path[1:]))
+def _check_ancestors(space: Space, tree: Tree, table: dict[str, Array], slot: int) -> None:
+    """The passages on the way to the root are tested as ancestors too."""
+    path = [int(tree.ups[slot >> 2])]
+    while path[-1] >= 4:
+        path.append(int(tree.ups[path[-1] >> 2]))
+    level, rows = table["level"][slot], table["row"][path]
+    apart = _gaps(space, tree, int(table["row"][slot]), rows)
     least = apart * SHRINK - TINY
-    node, parent = tree.nodes[path[:2]]
-    _require(tree.links[node["row"]]["parent"] == parent["row"], "a node does not know its parent")
-    _require(parent["level"] > node["level"], "covering: a parent is not above its child")
-    _require(least[0] <= RADII[node["level"] + 1], "covering: a parent is too far from its child")
-    _require(least[0] <= node["gap"] <= apart[0] / SHRINK + TINY, "a stored distance to a parent is wrong")
-    _require(slot == parent["first"] or tree.nodes[slot - 1]["gap"] >= node["gap"], "children are out of order")
-    for child, ancestor, far in zip(path, tree.nodes[path[1:]], least, strict=False):
-        _require(far <= ancestor["reach"], "a descendant lies beyond a node's reach")
-        _require(far <= tree.nodes["rest"][ancestor["first"] : child + 1].min(), "a descendant lies beyond a run's")
+    _require(rows[0] == rows[(table["state"][path] != PASSAGE).argmax()], "a passage is not at its parent's place")
+    _require(table["level"][path].min() > level, "covering: a parent is not above its child")
+    _require(least[0] <= RADII[level + 1], "covering: a parent is too far from its child")
+    _require(least[0] <= tree.gaps[slot] <= apart[0] / SHRINK + TINY, "a stored distance to a parent is wrong")
+    _require((least <= table["reach"][path]).all(), "a descendant lies beyond a node's reach")
 
 
-def _gaps(space: Space, a: Array, i: int, b: Array, which: Array) -> Array:
-    found = np.empty(len(which))
-    runnable(_measure, space)(space, a, i, b, which, found)
+def _gaps(space: Space, tree: Tree, row: int, others: Array) -> Array:
+    found = np.empty(len(others))
+    runnable(_measure, space)(space, tree.points, row, others, found)
     return found
 
 
 @entry
-def _measure(space: Space, a: Array, i: int, b: Array, which: Array, found: Array) -> None:
-    for at in range(len(which)):
-        found[at] = gap(space, a, i, b, which[at])
+def _measure(space: Space, points: Array, row: int, others: Array, found: Array) -> None:
+    for at in range(len(others)):
+        found[at] = gap(space, points, row, points, others[at])

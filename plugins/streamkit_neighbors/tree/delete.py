@@ -2,27 +2,27 @@
 
 import numpy as np
 
-from streamkit_neighbors.native import Array, claim, entry, inlined
-from streamkit_neighbors.space import Space, runnable
+from streamkit_neighbors.native import Array, claim, entry, inlined, int64
+from streamkit_neighbors.space import Space, gap, runnable
 from streamkit_neighbors.threads import spread
-from streamkit_neighbors.tree.nodes import (
+from streamkit_neighbors.tree.blocks import (
     DELETED,
+    PASSAGE,
     RADII,
     SINGLE,
     TOP,
     TWINNED,
     Tree,
-    close_slot,
-    hand_over,
-    has_room,
+    column,
+    fetch,
     level_below,
-    mark,
-    new_mark,
+    node_at,
     node_of,
-    raise_reach,
-    reparent,
+    slot_of,
 )
-from streamkit_neighbors.tree.search import CLAIM, marked_within, nearest_cover
+from streamkit_neighbors.tree.lanes import above
+from streamkit_neighbors.tree.nodes import close_slot, hand_over, mark, new_mark, raise_bounds, reparent
+from streamkit_neighbors.tree.walk import COVERS, CREW, MARKED, Crew, crew_for, enlist, find_nearest
 
 _ORPHAN = np.dtype([("row", "i8"), ("level", "i8"), ("ceiling", "i8"), ("parent", "i8"), ("gap", "f8")])
 """`ceiling` is the lowest level, from its own up, at which a live node, `parent`, can adopt the orphan."""
@@ -30,86 +30,104 @@ _ORPHAN = np.dtype([("row", "i8"), ("level", "i8"), ("ceiling", "i8"), ("parent"
 
 def delete_rows(space: Space, tree: Tree, rows: Array, nanoseconds_each: float) -> tuple[Tree, int]:
     """Gives the tree, in larger arrays if need be, and the number of gaps measured."""
-    orphans = np.empty(runnable(_strike, space)(tree, rows), _ORPHAN)
-    orphans = orphans[: runnable(_list_orphans, space)(tree, rows, orphans)]
-    find = runnable(_find_ceilings, space)
-    time = len(orphans) * nanoseconds_each
-    measured = spread(space, time, lambda cursor: find(space, tree, orphans, tree.stack(space), cursor))
+    runnable(_strike, space)(tree, rows)
+    orphans, count = np.empty(0, _ORPHAN), 2 * len(rows) + 64
+    while count > len(orphans):
+        orphans = np.empty(count, _ORPHAN)
+        count = runnable(_list_orphans, space)(tree, rows, orphans)
+    tree, orphans, find = tree.with_room(count), orphans[:count], runnable(_find_ceilings, space)
+    measured = spread(space, count * nanoseconds_each, lambda at: find(space, tree, orphans, crew_for(space, tree), at))
     climbers = np.flatnonzero(orphans["ceiling"] > orphans["level"])
     # Of one level, the newest come first: a sliding window deletes them last.
     climbers = climbers[np.argsort((orphans["level"][climbers] << 32) - orphans["row"][climbers])]
-    measured += runnable(_promote, space)(space, tree, orphans, climbers, tree.stack(space))
-    done = 0
-    done = runnable(_adopt, space)(tree, orphans, done)
-    while done < len(orphans):
-        tree = tree.with_slots(2 * len(tree.nodes))
-        done = runnable(_adopt, space)(tree, orphans, done)
-    return tree, measured + runnable(_clear_away, space)(space, tree, rows, orphans)
+    measured += runnable(_promote, space)(space, tree, orphans, climbers, crew_for(space, tree))
+    return tree, measured + runnable(_adopt, space)(space, tree, rows, orphans)
 
 
 @entry
-def _strike(tree: Tree, rows: Array) -> int:
-    """Takes rows out of their rings, and flags the nodes that lose their last. Gives the number of their children."""
-    children = 0
+def _strike(tree: Tree, rows: Array) -> None:
+    """Takes rows out of their rings, and flags the nodes that lose their last."""
     for row in rows:
         link = tree.links[row]
-        heir = np.int64(link["next"])
+        heir = int64(link["next"])
         if heir == row:
             node_of(tree, row)["state"] = DELETED
-            children += node_of(tree, row)["count"]
+            fetch(tree, node_of(tree, row)["below"])
             continue
         tree.links[heir]["previous"], tree.links[link["previous"]]["next"] = link["previous"], heir
         if link["slot"] >= 0:
             hand_over(tree, row, heir)
         if tree.links[heir]["slot"] >= 0:
             node_of(tree, heir)["state"] = SINGLE if tree.links[heir]["next"] == heir else TWINNED
-    return children
 
 
 @entry
 def _list_orphans(tree: Tree, rows: Array, orphans: Array) -> int:
+    """As far as there is room. Gives the number of all."""
     count = 0
     for row in rows:
-        if tree.links[row]["slot"] >= 0:
-            node = node_of(tree, row)
-            for child in tree.nodes[node["first"] : node["first"] + node["count"]]:
-                if child["state"] != DELETED:
+        block = int64(node_of(tree, row)["below"]) if slot_of(tree, row) >= 0 else 0
+        while block:
+            for slot in range(4 * block, 4 * block + 4):
+                child = node_at(tree.blocks, slot)
+                if count < len(orphans):
                     orphans[count]["row"], orphans[count]["level"] = child["row"], child["level"]
-                    count += 1
+                count += child["state"] > DELETED
+            last = node_at(tree.blocks, 4 * block + 3)
+            block = int64(last["below"]) if last["state"] == PASSAGE else 0
     return count
 
 
 @entry
-def _find_ceilings(space: Space, tree: Tree, orphans: Array, stack: Array, cursor: Array) -> int:
+def _find_ceilings(space: Space, tree: Tree, orphans: Array, crew: Crew, cursor: Array) -> int:
     """One search serves every level that an orphan may climb to, since promotions below cannot change its answer."""
     measured = 0
-    at = claim(cursor, CLAIM)
+    at = claim(cursor, CREW)
     while at < len(orphans):
-        for orphan in orphans[at : at + CLAIM]:
-            slot = np.int64(tree.links[orphan["row"]]["slot"])
-            parent, apart, gaps = nearest_cover(space, tree, tree.points, slot, orphan["level"], stack)
+        count = min(CREW, len(orphans) - at)
+        for w in range(count):
+            row = orphans[at + w]["row"]
+            enlist(space, crew, w, tree.points, row, slot_of(tree, row), np.inf, 0.0)
+            crew.walkers[w]["floor"] = orphans[at + w]["level"]
+        measured += find_nearest(space, COVERS, tree, crew, count)
+        for w in range(count):
+            orphan, parent, apart = orphans[at + w], crew.walkers[w]["best"], crew.walkers[w]["bound"]
             orphan["parent"], orphan["gap"] = parent, apart
             orphan["ceiling"] = TOP if parent < 0 else max(orphan["level"], level_below(apart))
-            measured += gaps
-        at = claim(cursor, CLAIM)
+        at = claim(cursor, CREW)
     return measured
 
 
 @inlined
-def _nearest_promoted(
-    space: Space, tree: Tree, row: int, level: int, value: int, stack: Array
-) -> tuple[int, float, int]:
-    slot = np.int64(tree.links[row]["slot"])
-    found, measured = marked_within(space, tree, slot, RADII[level], value, stack)
-    nearest, least = -1, np.inf
-    for step in stack[len(stack) - found :]:
-        if step["apart"] < least:
-            nearest, least = np.int64(tree.nodes[step["slot"]]["row"]), step["apart"]
-    return nearest, least, measured
+def _promote_some(space: Space, tree: Tree, orphans: Array, some: Array, level: int, value: int, crew: Crew) -> int:
+    """Gives a crew of orphans the level, but those within its radius of one that got it: they go under the nearest.
+
+    The tree finds those that earlier crews promoted, by their mark. This crew's own are tried one by one.
+    """
+    measured = promoted = 0
+    for w in range(len(some)):
+        row = orphans[some[w]]["row"]
+        enlist(space, crew, w, tree.points, row, slot_of(tree, row), RADII[level], float(value))
+    if above(column(tree.blocks, int64(0), "mark"), value - 1):
+        measured += find_nearest(space, MARKED, tree, crew, len(some))
+    for w in range(len(some)):
+        orphan, parent, nearest = orphans[some[w]], crew.walkers[w]["best"], crew.walkers[w]["bound"]
+        for earlier in crew.walkers[:promoted]:
+            apart = gap(space, tree.points, orphan["row"], tree.points, earlier["point"])
+            if apart <= nearest:
+                parent, nearest = earlier["point"], apart
+        measured += promoted
+        if parent >= 0:
+            orphan["parent"], orphan["gap"] = parent, nearest
+        else:
+            orphan["level"], crew.walkers[promoted]["point"] = level, orphan["row"]
+            promoted += 1
+            mark(tree, slot_of(tree, orphan["row"]), value)
+    return measured
 
 
 @entry
-def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, stack: Array) -> int:
+def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, crew: Crew) -> int:
     """Level by level, promotes a maximal independent set of the orphans that nobody can adopt. It adopts the others.
 
     `climbers` are sorted by level. Those up to `active` are at the present level, and those from `waiting` on above it.
@@ -124,48 +142,31 @@ def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, stack: A
         if active == 1 and waiting == len(climbers):
             orphans[climbers[0]]["level"] = orphans[climbers[0]]["ceiling"]
             break
-        level, value, promoted = level + 1, new_mark(tree), 0
-        for at in range(active):
-            orphan = orphans[climbers[at]]
-            parent, apart, gaps = _nearest_promoted(space, tree, orphan["row"], level, value, stack)
-            measured += gaps
-            if parent >= 0:
-                orphan["parent"], orphan["gap"] = parent, apart
-                continue
-            orphan["level"] = level
-            mark(tree, orphan["row"], value)
-            if level < orphan["ceiling"]:
-                climbers[promoted] = climbers[at]
-                promoted += 1
-        active = promoted
+        level, value, going_on = level + 1, new_mark(tree), 0
+        for at in range(0, active, CREW):
+            measured += _promote_some(space, tree, orphans, climbers[at : min(active, at + CREW)], level, value, crew)
+        for climber in climbers[:active]:
+            if orphans[climber]["level"] == level < orphans[climber]["ceiling"]:
+                climbers[going_on] = climber
+                going_on += 1
+        active = going_on
     return measured
 
 
 @entry
-def _adopt(tree: Tree, orphans: Array, done: int) -> int:
-    """Moves the orphans, for as long as there are slots, and gives the number done."""
-    for orphan in orphans[done:]:
-        if not has_room(tree, orphan["parent"]):
-            break
-        reparent(tree, orphan["row"], orphan["parent"], orphan["gap"])
-        node_of(tree, orphan["row"])["level"] = orphan["level"]
-        done += 1
-    return done
-
-
-@entry
-def _clear_away(space: Space, tree: Tree, rows: Array, orphans: Array) -> int:
-    """Frees the deleted nodes, children before parents, and raises the bounds above the adopted."""
+def _adopt(space: Space, tree: Tree, rows: Array, orphans: Array) -> int:
+    """Moves the orphans, frees the deleted nodes, children before parents, and raises the bounds above the moved."""
+    for orphan in orphans:
+        reparent(tree, orphan["row"], orphan["parent"], orphan["gap"], orphan["level"])
     for deleted in rows:
         row = deleted
-        while row >= 0 and tree.links[row]["slot"] >= 0:
-            if node_of(tree, row)["state"] != DELETED or node_of(tree, row)["count"]:
-                break
-            link = tree.links[row]
-            row = np.int64(link["parent"])
-            close_slot(tree, row, np.int64(link["slot"]))
-            link["slot"] = -1
+        while slot_of(tree, row) >= 0 and node_of(tree, row)["state"] == DELETED and not node_of(tree, row)["below"]:
+            slot = slot_of(tree, row)
+            tree.links[row]["slot"] = -1
+            if slot >> 2:
+                row = int64(node_at(tree.blocks, tree.ups[slot >> 2])["row"])
+            close_slot(tree, slot)
     measured = 0
     for orphan in orphans:
-        measured += raise_reach(space, tree, orphan["row"])
+        measured += raise_bounds(space, tree, orphan["row"], int64(0))
     return measured

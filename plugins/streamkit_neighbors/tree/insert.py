@@ -1,33 +1,37 @@
 """Inserts one group of a batch: find each point's cover, find the conflicts, and let independent sets of them win."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamkit_neighbors.native import Array, claim, entry, inlined
+from streamkit_neighbors.native import Array, claim, entry, inlined, int64
 from streamkit_neighbors.space import Space, runnable
 from streamkit_neighbors.threads import spread
-from streamkit_neighbors.tree.nodes import (
+from streamkit_neighbors.tree.blocks import (
+    MARK,
     RADII,
-    ROOT,
-    SINGLE,
     TOP,
     TWINNED,
     Tree,
-    close_slot,
-    copy_point,
-    hand_over,
-    has_room,
+    fetch,
     level_below,
-    mark,
-    new_mark,
+    node_at,
     node_of,
-    open_slot,
-    raise_reach,
-    reparent,
-    settle,
+    slot_of,
 )
-from streamkit_neighbors.tree.search import CLAIM, marked_within, nearest_cover
+from streamkit_neighbors.tree.nodes import add_leaf, close_slot, hand_over, new_mark, raise_bounds, reparent
+from streamkit_neighbors.tree.walk import (
+    COVERS,
+    CREW,
+    MARKED,
+    Crew,
+    advance,
+    crew_for,
+    enlist,
+    find_nearest,
+    set_out,
+    take_found,
+)
 
 PLAN = np.dtype([("gap", "f8"), ("parent", "i8"), ("level", "i8"), ("rank", "i8"), ("waited", "i8")])
 """For each point of a batch: where it wants to go, its priority, and the last round in which it had to wait.
@@ -38,26 +42,25 @@ _CONFLICT = np.dtype([("a", "i8"), ("b", "i8"), ("gap", "f8")])
 
 
 class Group(NamedTuple):
-    points: Array
-    """Those of the whole index."""
     rows: Array
     plans: Array
     """Those of the whole batch, which begins at the row `first`."""
     first: int
 
 
-def insert_group(space: Space, tree: Tree, group: Group, nanoseconds: float) -> tuple[Tree, int, int]:
-    """Gives the tree, in larger arrays if need be, the number of gaps measured, and the number of conflicts."""
-    locate = runnable(_locate, space)
-    measured = spread(space, nanoseconds, lambda cursor: locate(space, tree, group, tree.stack(space), cursor))
-    progress = np.array([0, 0, new_mark(tree)])
-    while not runnable(_attach, space)(space, tree, group, progress):
-        tree = tree.with_slots(2 * len(tree.nodes))
+def insert_group(space: Space, tree: Tree, group: Group, places: Array, nanoseconds: float) -> tuple[Tree, int, int]:
+    """Gives the tree, in larger arrays if need be, the number of gaps measured, and the number of conflicts.
+
+    `places` has a slot near each point of the group, or -1.
+    """
+    tree = tree.with_room(len(group.rows))
+    locate, find = runnable(_locate, space), runnable(_find_conflicts, space)
+    measured = spread(space, nanoseconds, lambda at: locate(space, tree, group, places, crew_for(space, tree), at))
+    measured += runnable(_attach, space)(space, tree, group)
     conflicts, count = np.empty(0, _CONFLICT), np.array([4 * len(group.rows) + 512])
-    find = runnable(_find_conflicts, space)
 
     def search(cursor: Array) -> int:
-        return int(find(space, tree, group, progress[2], conflicts, count, tree.stack(space), cursor))
+        return int(find(space, tree, group, conflicts, count, crew_for(space, tree), cursor))
 
     while count[0] > len(conflicts):
         conflicts, count[0] = np.empty(count[0], _CONFLICT), 0
@@ -67,78 +70,85 @@ def insert_group(space: Space, tree: Tree, group: Group, nanoseconds: float) -> 
         rounds = group.plans["waited"][group.rows - group.first]
         waiters = np.flatnonzero(rounds)
         losers = group._replace(rows=group.rows[waiters[np.argsort(rounds[waiters], kind="stable")]])
-        progress[0] = 0
-        while not runnable(_move_losers, space)(space, tree, losers, progress):
-            tree = tree.with_slots(2 * len(tree.nodes))
-    return tree, measured + int(progress[1]), int(count[0])
+        tree = tree.with_room(len(waiters))
+        measured += runnable(_move_losers, space)(space, tree, losers)
+    return tree, measured, int(count[0])
 
 
 @entry
-def _locate(space: Space, tree: Tree, group: Group, stack: Array, cursor: Array) -> int:
+def _locate(space: Space, tree: Tree, group: Group, places: Array, crew: Crew, cursor: Array) -> int:
     measured = 0
-    at = claim(cursor, CLAIM)
+    at = claim(cursor, CREW)
     while at < len(group.rows):
-        for row in group.rows[at : at + CLAIM]:
-            plan = group.plans[row - group.first]
-            parent, apart, gaps = -1, np.inf, 0
-            if tree.head[ROOT] >= 0:
-                parent, apart, gaps = nearest_cover(space, tree, group.points, row, np.int64(-1), stack)
+        count = min(CREW, len(group.rows) - at)
+        for w in range(count):
+            enlist(space, crew, w, tree.points, group.rows[at + w], places[at + w], np.inf, 0.0)
+        measured += find_nearest(space, COVERS, tree, crew, count)
+        for walker in crew.walkers[:count]:
+            plan, parent, apart = group.plans[walker["point"] - group.first], walker["best"], walker["bound"]
             plan["parent"], plan["gap"], plan["waited"] = parent, apart, 0
             plan["level"] = TOP if parent < 0 else level_below(apart) if apart else 0
-            measured += gaps
-        at = claim(cursor, CLAIM)
+        at = claim(cursor, CREW)
     return measured
 
 
 @entry
-def _attach(space: Space, tree: Tree, group: Group, progress: Array) -> bool:
-    """Puts each point where it wants to be, for now, so that the tree can find those in conflict.
-
-    `progress` holds the points done, the gaps measured, and the mark. False if it stopped for want of slots.
-    """
-    for row in group.rows[progress[0] :]:
-        plan = group.plans[row - group.first]
-        if not has_room(tree, plan["parent"]):
-            return False
-        tree.links[row]["next"] = tree.links[row]["previous"] = row
-        tree.links[row]["slot"] = -1
-        if plan["gap"]:
-            slot = open_slot(tree, plan["parent"], plan["gap"])
-            node = tree.nodes[slot]
-            node["reach"], node["first"], node["count"], node["level"], node["state"] = 0, 0, 0, plan["level"], SINGLE
-            copy_point(tree.points, slot, group.points, row)
-            settle(tree, slot, row, plan["parent"], plan["gap"])
-            progress[1] += raise_reach(space, tree, row)
-            mark(tree, row, progress[2])
-        progress[0] += 1
-    return True
+def _attach(space: Space, tree: Tree, group: Group) -> int:
+    """Puts each point where it wants to be, for now, and marks it, so that the tree can find those in conflict."""
+    measured, value = 0, new_mark(tree)
+    for at in range(0, len(group.rows), CREW):
+        rows = group.rows[at : at + CREW]  # their parents' blocks are asked for together
+        for row in rows:
+            tree.links[row]["slot"], tree.links[row]["next"], tree.links[row]["previous"] = -1, row, row
+            if group.plans[row - group.first]["parent"] >= 0:
+                fetch(tree, slot_of(tree, group.plans[row - group.first]["parent"]) >> 2)
+        for row in rows:
+            if group.plans[row - group.first]["parent"] >= 0:
+                fetch(tree, node_of(tree, group.plans[row - group.first]["parent"])["below"])
+        for row in rows:
+            plan = group.plans[row - group.first]
+            if plan["gap"]:
+                add_leaf(space, tree, row, plan["parent"], plan["gap"], plan["level"])
+                node_of(tree, row)["mark"] = value + 1
+                measured += raise_bounds(space, tree, row, value)
+    return measured
 
 
 @entry
 def _find_conflicts(
-    space: Space, tree: Tree, group: Group, value: int, conflicts: Array, count: Array, stack: Array, cursor: Array
+    space: Space, tree: Tree, group: Group, conflicts: Array, count: Array, crew: Crew, cursor: Array
 ) -> int:
     """Lists, as far as there is room, the pairs that lie within the radius of the lower of their levels."""
-    measured = 0
-    at = claim(cursor, CLAIM)
+    measured, value = 0, float(tree.head[MARK])
+    at = claim(cursor, CREW)
     while at < len(group.rows):
-        for row in group.rows[at : at + CLAIM]:
-            slot = np.int64(tree.links[row]["slot"])
-            if slot < 0:
-                continue
-            level = tree.nodes[slot]["level"]
-            found, gaps = marked_within(space, tree, slot, RADII[level], value, stack)
+        active = 0
+        for row in group.rows[at : at + CREW]:
+            plan = group.plans[row - group.first]
+            if plan["gap"]:
+                enlist(space, crew, active, tree.points, row, slot_of(tree, row), RADII[plan["level"]], value)
+                crew.walkers[active]["floor"] = plan["level"] - 1
+                active += 1
+        measured += set_out(space, tree, tree.points, crew, active)
+        while active:
+            active, finders, gaps = advance(space, MARKED, tree, tree.points, tree.gaps, crew, active)
             measured += gaps
-            for step in stack[len(stack) - found :]:
-                other = tree.nodes[step["slot"]]
-                if other["level"] < level or (other["level"] == level and other["row"] > row):
-                    continue  # the other one lists this pair
-                place = claim(count, 1)
-                if place < len(conflicts):
-                    conflict = conflicts[place]
-                    conflict["a"], conflict["b"], conflict["gap"] = row, other["row"], step["apart"]
-        at = claim(cursor, CLAIM)
+            for w in crew.finders[:finders]:
+                _list_conflicts(tree, crew.walkers[w], conflicts, count)
+        at = claim(cursor, CREW)
     return measured
+
+
+@inlined
+def _list_conflicts(tree: Tree, walker: Any, conflicts: Array, count: Array) -> None:
+    row, level = walker["point"], walker["floor"] + 1
+    while walker["found"]:
+        slot, apart = take_found(walker)
+        other = node_at(tree.blocks, slot)
+        if other["level"] > level or other["row"] < row:  # or the other one lists it
+            place = claim(count, 1)
+            if place < len(conflicts):
+                conflicts[place]["a"], conflicts[place]["b"], conflicts[place]["gap"] = row, other["row"], apart
 
 
 @inlined
@@ -178,21 +188,18 @@ def _choose_winners(plans: Array, first: int, conflicts: Array) -> None:
 
 
 @entry
-def _move_losers(space: Space, tree: Tree, group: Group, progress: Array) -> bool:
-    """Like `_attach`. The rows come in the order of their rounds, so that no node moves once it has children."""
-    for row in group.rows[progress[0] :]:
-        plan, link = group.plans[row - group.first], tree.links[row]
-        if not has_room(tree, plan["parent"]):
-            return False
+def _move_losers(space: Space, tree: Tree, group: Group) -> int:
+    """The rows come in the order of their rounds, so that no node moves once it has children."""
+    measured = 0
+    for row in group.rows:
+        plan, slot = group.plans[row - group.first], slot_of(tree, row)
         if not plan["gap"]:
-            close_slot(tree, np.int64(link["parent"]), np.int64(link["slot"]))
-            link["slot"] = -1
-        elif plan["parent"] != link["parent"]:
-            reparent(tree, row, plan["parent"], plan["gap"])
-            node_of(tree, row)["level"] = plan["level"]
-            progress[1] += raise_reach(space, tree, row)
-        progress[0] += 1
-    return True
+            close_slot(tree, slot)
+            tree.links[row]["slot"] = -1
+        elif plan["parent"] != node_at(tree.blocks, tree.ups[slot >> 2])["row"]:
+            reparent(tree, row, plan["parent"], plan["gap"], plan["level"])
+            measured += raise_bounds(space, tree, row, int64(0))
+    return measured
 
 
 @entry

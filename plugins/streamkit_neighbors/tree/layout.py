@@ -3,105 +3,115 @@
 import numpy as np
 
 from streamkit_neighbors.asks import ABSENT
-from streamkit_neighbors.native import Array, entry, inlined, prefetch
-from streamkit_neighbors.space import Space, runnable
-from streamkit_neighbors.tree.nodes import MARK, ROOT, TWINNED, USED, Tree, copy_point, empty_tree
-from streamkit_neighbors.tree.search import MIXED
+from streamkit_neighbors.native import Array, entry
+from streamkit_neighbors.tree.blocks import MARK, PASSAGE, TWINNED, USED, Tree, empty_tree, fetch, node_at
+
+MIXED = -2
+"""The label of a subtree whose rows have several."""
 
 
-def laid_out(space: Space, tree: Tree, points: Array, new_rows: Array, slots: int) -> Tree:
+def blocks_in_order(tree: Tree) -> Array:
+    """The blocks in use, depth first."""
+    blocks = np.empty(tree.head[USED], np.int64)
+    return blocks[: _list_blocks(_without_points(tree), blocks, np.empty_like(blocks))]
+
+
+def node_slots(tree: Tree, blocks: Array) -> Array:
+    """The slots of the nodes in these blocks."""
+    slots: Array = (4 * blocks[:, None] + np.arange(4))[tree.nodes["state"][blocks] > PASSAGE]
+    return slots
+
+
+def rows_at(tree: Tree, slots: Array) -> Array:
+    rows: Array = tree.nodes["row"][slots >> 2, slots & 3].astype(np.int64)
+    return rows
+
+
+def laid_out(tree: Tree, points: Array, new_rows: Array, spare: int) -> Tree:
     """A copy for the rows of `points`, in depth-first order and without free blocks. `new_rows` renumbers the rows."""
-    fresh = empty_tree(points, slots)
-    fresh.head[MARK] = tree.head[MARK]
-    if tree.head[ROOT] >= 0:
-        runnable(_copy, space)(tree, fresh, new_rows, tree.stack(space)["slot"])
+    blocks = blocks_in_order(tree)
+    fresh = empty_tree(points, len(blocks) + spare)
+    fresh.head[USED], fresh.head[MARK] = len(blocks), tree.head[MARK]
+    _copy(_without_points(tree), _without_points(fresh), blocks, new_rows, np.empty(tree.head[USED], np.int32))
     return fresh
 
 
-@inlined
-def _copy_node(tree: Tree, source: int, fresh: Tree, target: int, parent: int, new_rows: Array) -> None:
-    fresh.nodes[target] = tree.nodes[source]
-    copy_point(fresh.points, target, tree.points, source)
-    node = fresh.nodes[target]
-    first = row = node["row"]
-    node["row"] = new_rows[row]
-    link = fresh.links[node["row"]]
-    link["next"] = link["previous"] = node["row"]
-    while node["state"] == TWINNED:
-        old, twin = tree.links[row], fresh.links[new_rows[row]]
-        twin["slot"], twin["next"], twin["previous"] = -1, new_rows[old["next"]], new_rows[old["previous"]]
-        row = old["next"]
-        if row == first:
-            break
-    link["slot"], link["parent"] = target, parent
+def _without_points(tree: Tree) -> Tree:
+    """Compiled code can take this even where the points are Python objects."""
+    return tree._replace(points=np.empty((0, 0)))
 
 
 @entry
-def _copy(tree: Tree, fresh: Tree, new_rows: Array, stack: Array) -> None:
-    _copy_node(tree, tree.head[ROOT], fresh, np.int64(0), np.int64(-1), new_rows)
-    stack[0], top, used = 0, 1, 1
+def _list_blocks(tree: Tree, blocks: Array, stack: Array) -> int:
+    stack[0], top, count = 0, 1, 0
     while top:
         top -= 1
-        node = fresh.nodes[stack[top]]
-        source, room = np.int64(node["first"]), 0
-        while 1 << room < node["count"]:
-            room += 1
-        node["first"], node["room"] = used, room
-        for child in range(node["count"]):
-            _copy_node(tree, source + child, fresh, used + child, np.int64(node["row"]), new_rows)
-            if fresh.nodes[used + child]["count"]:
-                prefetch(tree.nodes, fresh.nodes[used + child]["first"])
-                prefetch(tree.points, fresh.nodes[used + child]["first"])
-                stack[top] = used + child
-                top += 1
-        used += 1 << room if node["count"] else 0
-    fresh.head[ROOT], fresh.head[USED] = 0, used
-
-
-def slots_in_order(tree: Tree) -> Array:
-    """The slots of the nodes, depth first."""
-    slots = np.empty(tree.head[USED], np.int64)
-    return slots[: _list_slots(tree.nodes, tree.head[ROOT], slots, np.empty_like(slots))]
-
-
-@entry
-def _list_slots(nodes: Array, root: int, slots: Array, stack: Array) -> int:
-    if root < 0:
-        return 0
-    stack[0], top, count = root, 1, 0
-    while top:
-        top -= 1
-        slots[count] = stack[top]
-        node = nodes[slots[count]]
+        block = blocks[count] = stack[top]
         count += 1
-        for child in range(node["first"], node["first"] + node["count"]):
-            stack[top] = child
-            top += 1
+        for slot in range(4 * block + 3, 4 * block - 1, -1):
+            below = node_at(tree.blocks, slot)["below"]
+            if below:
+                stack[top] = below
+                top += 1
+                fetch(tree, below)
     return count
 
 
 @entry
-def label_subtrees(nodes: Array, slots: Array, labels: Array, subtrees: Array) -> None:
-    """For each of the `slots_in_order`: the one label in its subtree, `MIXED`, or `ABSENT` if there is none."""
-    for slot in slots[::-1]:
-        node = nodes[slot]
-        label = labels[node["row"]]
-        for child in range(node["first"], node["first"] + node["count"]):
-            if label == ABSENT:
-                label = subtrees[child]
-            elif subtrees[child] != ABSENT and subtrees[child] != label:
-                label = MIXED
-        subtrees[slot] = label
+def _copy(tree: Tree, fresh: Tree, blocks: Array, new_rows: Array, new_blocks: Array) -> None:
+    for target in range(len(blocks)):
+        new_blocks[blocks[target]] = target
+    for target in range(len(blocks)):
+        source = blocks[target]
+        fetch(tree, blocks[min(target + 8, len(blocks) - 1)])
+        for at in range(tree.blocks.shape[1]):
+            fresh.blocks[target, at] = tree.blocks[source, at]
+        for lane in range(4):
+            slot = 4 * target + lane
+            node = node_at(fresh.blocks, slot)
+            fresh.gaps[slot] = tree.gaps[4 * source + lane]
+            if node["below"]:
+                node["below"] = new_blocks[node["below"]]
+                fresh.ups[node["below"]] = slot
+            if node["state"] < PASSAGE:
+                continue
+            first = row = node["row"]
+            node["row"] = new_rows[row]
+            if node["state"] == PASSAGE:
+                continue
+            link = fresh.links[node["row"]]
+            link["next"] = link["previous"] = node["row"]
+            while node["state"] == TWINNED:
+                old, twin = tree.links[row], fresh.links[new_rows[row]]
+                twin["slot"], twin["next"], twin["previous"] = -1, new_rows[old["next"]], new_rows[old["previous"]]
+                row = old["next"]
+                if row == first:
+                    break
+            link["slot"] = slot
 
 
 @entry
-def weigh_subtrees(nodes: Array, slots: Array, copies: Array, subtrees: Array) -> None:
-    """For each of the `slots_in_order`: the number of rows in its subtree. `copies` has each node's, by its row."""
-    for slot in slots[::-1]:
-        node = nodes[slot]
-        subtrees[slot] = copies[node["row"]]
-        for child in range(node["first"], node["first"] + node["count"]):
-            subtrees[slot] += subtrees[child]
+def label_subtrees(nodes: Array, blocks: Array, labels: Array, subtrees: Array) -> None:
+    """For each slot of the `blocks_in_order`: the one label in its subtree, `MIXED`, or `ABSENT` if there is none."""
+    for block in blocks[::-1]:
+        for slot in range(4 * block, 4 * block + 4):
+            node = node_at(nodes, slot)
+            label, below = float(labels[node["row"]]) if node["state"] > PASSAGE else ABSENT, 4 * node["below"]
+            for child in range(below, below + 4 * (below > 0)):
+                other = subtrees[child]
+                label = other if label == ABSENT else label if (other == ABSENT) | (other == label) else MIXED
+            subtrees[slot] = label
+
+
+@entry
+def weigh_subtrees(nodes: Array, blocks: Array, copies: Array, subtrees: Array) -> None:
+    """For each slot of the `blocks_in_order`: the rows in its subtree. `copies` has each node's, by its row."""
+    for block in blocks[::-1]:
+        for slot in range(4 * block, 4 * block + 4):
+            node = node_at(nodes, slot)
+            subtrees[slot], below = copies[node["row"]] if node["state"] > PASSAGE else 0, 4 * node["below"]
+            for child in range(below, below + 4 * (below > 0)):
+                subtrees[slot] += subtrees[child]
 
 
 @entry

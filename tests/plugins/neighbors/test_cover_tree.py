@@ -28,7 +28,8 @@ def churn(rng, tree, points, largest=400):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_invariants_and_answers_after_every_batch(rng, shape):
+def test_invariants_and_answers_after_every_batch(rng, shape, monkeypatch):
+    monkeypatch.setattr("streamkit_neighbors.index.FEW_GAPS", math.inf)  # keeps the tree where a scan would be quicker
     points, tree, with_tree = SHAPES[shape](rng, 2000), CoverTree(), 0
     for alive in churn(rng, tree, points):
         tree.check()
@@ -50,13 +51,11 @@ def test_invariants_and_answers_in_other_metrics(rng, metric):
 
 @pytest.mark.parametrize(
     ("field", "value", "complaint"),
-    [("level", 2000, "separation|covering"), ("level", 3, "covering"), ("reach", 0, "reach"), ("gap", 999, "stored")],
+    [("level", 2000, "separation"), ("level", 3, "covering"), ("reach", 0, "reach"), ("x", 999, "stored coordinate")],
 )
 def test_the_check_finds_damage(rng, field, value, complaint):
     tree = built(blobs(rng, 400))
-    nodes = tree._index.tree.nodes
-    root = nodes[tree._index.tree.head[0]]
-    nodes[field][root["first"]] = min(value, root["level"] - 1)
+    tree._index.tree.nodes[field][1:] = value
     with pytest.raises(AssertionError, match=complaint):
         tree.check()
 
@@ -65,8 +64,8 @@ def test_the_root_can_go_again_and_again(rng):
     points = blobs(rng, 400)
     tree = built(points)
     for _ in range(15):
-        inner = tree._index.tree
-        tree.delete(tree._index.ids[inner.nodes["row"][inner.head[0]]])
+        top = tree._index.tree.nodes[0]
+        tree.delete(tree._index.ids[top["row"][top["level"].argmax()]])
         tree.check()
     assert not tree.scanning
     assert_answers(tree, points, tree.ids, points)

@@ -42,7 +42,7 @@ def test_memory_follows_the_points_held(rng):
     tree, sizes = built(rng.random((2000, 2))), []
     for step in range(150):
         tree.delete(tree.insert(rng.random((500, 2)) + step / 4) - 2000)
-        sizes.append(sum(array.nbytes for array in (*tree._index.tree, tree._index.rows.points)))
+        sizes.append(sum(array.nbytes for array in tree._index.tree))
     assert max(sizes[75:]) <= 1.5 * max(sizes[:25]) and max(sizes) < 2000 * 600
 
 

@@ -1,0 +1,167 @@
+"""Four floats that are worked on at once, in a vector register. Uncompiled code holds them in a NumPy array.
+
+A set of lanes is an integer with a bit for each.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from streamkit_neighbors.native import Array, F
+
+Lanes = Array
+ALL = 0b1111
+
+_VECTOR = ir.VectorType(ir.DoubleType(), 4)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_BITS = 1 << np.arange(4)
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    pass
+
+
+LANES_TYPE = _LanesType("Lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def vector(builder: Any, values: list[Any]) -> Any:
+    """Emits the lanes that hold these four floats or signed integers."""
+    found = ir.VectorType(values[0].type, 4)(None)
+    for lane, value in enumerate(values):
+        found = builder.insert_element(found, value, _I32(lane))
+    return found if found.type == _VECTOR else builder.sitofp(found, _VECTOR)
+
+
+def _emitted(result: Any, takes: tuple[Any, ...], emit: Callable[..., Any]) -> Callable[[F], F]:
+    """Compiled code gets the instructions of `emit(builder, *arguments)`. A number may stand for four of itself."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def cast(value: Any, given: Any, wanted: Any) -> Any:
+            if wanted == LANES_TYPE and given != LANES_TYPE:
+                return vector(builder, [context.cast(builder, value, given, types.float64)] * 4)
+            return context.cast(builder, value, given, wanted)
+
+        return emit(builder, *map(cast, arguments, signature.args, takes))
+
+    def register(function: F) -> F:
+        is_operator = getattr(operator, function.__name__, None) is function
+
+        def typer(a: Any, b: Any = None, c: Any = None, d: Any = None) -> Any:
+            return result if a == LANES_TYPE or not is_operator else None
+
+        type_callable(function)(lambda _: typer)
+        lower_builtin(function, _LanesType if is_operator else types.Any, *[types.Any] * (len(takes) - 1))(lower)
+        return function
+
+    return register
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *arguments: Any) -> Any:
+        form = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
+        return builder.call(cgutils.get_or_insert_function(builder.module, form, f"llvm.{name}"), arguments)
+
+    return emit
+
+
+def _compare(sign: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.zext(builder.bitcast(builder.fcmp_ordered(sign, a, b), ir.IntType(4)), _I64)
+
+
+def _choose(sign: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(sign, a, b), a, b)
+
+
+def _where(builder: Any, chosen: Any, a: Any, b: Any) -> Any:
+    flags = builder.bitcast(builder.trunc(chosen, ir.IntType(4)), ir.VectorType(ir.IntType(1), 4))
+    return builder.select(flags, a, b)
+
+
+def _least(builder: Any, a: Any) -> Any:
+    for order in ([1, 0, 3, 2], [2, 3, 0, 1]):
+        a = _choose("<")(builder, a, builder.shuffle_vector(a, a, ir.VectorType(_I32, 4)(order)))
+    return builder.extract_element(a, _I32(0))
+
+
+_ONE, _TWO = (LANES_TYPE,), (LANES_TYPE, LANES_TYPE)
+_emitted(LANES_TYPE, _TWO, ir.IRBuilder.fadd)(operator.add)
+_emitted(LANES_TYPE, _TWO, ir.IRBuilder.fsub)(operator.sub)
+_emitted(LANES_TYPE, _TWO, ir.IRBuilder.fmul)(operator.mul)
+
+
+@_emitted(LANES_TYPE, (types.float64,) * 4, lambda builder, *values: vector(builder, list(values)))
+def four(a: float, b: float, c: float, d: float) -> Lanes:
+    return np.array([a, b, c, d], float)
+
+
+@_emitted(LANES_TYPE, _ONE, lambda builder, value: value)
+def all_lanes(value: float) -> Lanes:
+    return np.full(4, value)
+
+
+@_emitted(types.float64, (LANES_TYPE, types.int64), ir.IRBuilder.extract_element)
+def in_lane(a: Lanes, lane: int) -> float:
+    return float(a[lane])
+
+
+@_emitted(LANES_TYPE, _ONE, _llvm("sqrt.v4f64"))
+def root(a: Lanes) -> Lanes:
+    return np.sqrt(a)
+
+
+@_emitted(LANES_TYPE, _ONE, _llvm("fabs.v4f64"))
+def magnitude(a: Lanes) -> Lanes:
+    return np.abs(a)
+
+
+@_emitted(LANES_TYPE, _TWO, _choose("<"))
+def smaller(a: Lanes, b: Lanes | float) -> Lanes:
+    return np.minimum(a, b)
+
+
+@_emitted(LANES_TYPE, _TWO, _choose(">"))
+def larger(a: Lanes, b: Lanes | float) -> Lanes:
+    return np.maximum(a, b)
+
+
+@_emitted(types.float64, _ONE, _least)
+def least(a: Lanes) -> float:
+    return float(a.min())
+
+
+@_emitted(LANES_TYPE, (types.int64, *_TWO), _where)
+def where(chosen: int, a: Lanes | float, b: Lanes | float) -> Lanes:
+    return np.where(chosen & _BITS, a, b)
+
+
+@_emitted(types.int64, _TWO, _compare("<="))
+def at_most(a: Lanes, b: Lanes | float) -> int:
+    return int((a <= b) @ _BITS)
+
+
+@_emitted(types.int64, _TWO, _compare(">"))
+def above(a: Lanes, b: Lanes | float) -> int:
+    return int((a > b) @ _BITS)
+
+
+@_emitted(types.int64, _TWO, _compare("=="))
+def equal(a: Lanes, b: Lanes | float) -> int:
+    return int((a == b) @ _BITS)
+
+
+@_emitted(types.int64, (types.int64,), lambda builder, chosen: builder.cttz(chosen, cgutils.true_bit))
+def first_of(chosen: int) -> int:
+    """The lowest lane of a set that is not empty."""
+    return (chosen & -chosen).bit_length() - 1
+
+
+@_emitted(types.int64, (types.int64,), lambda builder, chosen: builder.ctpop(chosen))
+def size_of(chosen: int) -> int:
+    return chosen.bit_count()
