@@ -7,12 +7,10 @@ import pickle
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from multiprocessing.connection import Connection
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -21,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from streamkit.api import Query, StreamkitError, UnsupportedError, UsageError
 from streamkit.engine.host import Handle, LocalHandle, LocalHost
+from streamkit.registry import explained
 from streamkit.runtime.pool.wire import Reply, Request, read_recipe
 
 _QUERY_THREADS = 2
@@ -111,8 +110,7 @@ def _portable(error: Exception, request: Request) -> Exception:
     for kind in known:
         if isinstance(error, kind):
             return kind(str(error))
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return StreamkitError(f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})")
+    return StreamkitError(explained(error))
 
 
 def _die_with_parent() -> None:

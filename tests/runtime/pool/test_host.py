@@ -66,7 +66,7 @@ def test_promised_rows_outlive_their_handle(pool, pipeline):
 
 def test_a_plugins_exception_is_named_and_the_worker_lives(pool, pipeline):
     handle = start(pool, pipeline)
-    with pytest.raises(StreamkitError, match=r"ZeroDivisionError: as asked \(toys.py, line \d+\)"):
+    with pytest.raises(StreamkitError, match=r"ZeroDivisionError: as asked \(\S*toys.py, line \d+\)"):
         list(handle.update(records([toys.RAISE])))
     with pytest.raises(ValueError, match="a bad request"):
         handle.snapshot()({"bad": True})
