@@ -59,6 +59,7 @@ def faiss_step(held: NDArray[np.float32], queries: NDArray[np.float32]) -> Point
     """The flat search on a view of the window, which spares FAISS all adding and removing."""
     import faiss
 
+    faiss.cvar.distance_compute_blas_threshold = 20  # by default, 1,000 queries of 64 numbers are too few for BLAS
     return np.sqrt(faiss.knn(queries, held, K)[0])
 
 
