@@ -152,11 +152,15 @@ def _connected(document: Document, role: str) -> Sink | None:
 
 
 def _beside(sink: Sink) -> Sink:
-    if sink.file:
+    if sink.file and not _is_stream(sink.file):
         return Sink.model_construct(file=sink.file.parent / f"{sink.file.stem}.rejected.jsonl")
     if sink.kafka:
         return Sink.model_construct(kafka=sink.kafka.model_copy(update={"topic": f"{sink.kafka.topic}.rejected"}))
     return Sink()
+
+
+def _is_stream(file: Path) -> bool:
+    return file.parent in (Path("/dev"), Path("/dev/fd")) or file.is_fifo()
 
 
 def _check_places(pipeline: Pipeline, path: Path) -> None:

@@ -49,7 +49,10 @@ def first_problem(error: ValidationError, model: type[BaseModel], given: Any, pl
             inside.append(step)
     place = (*place, *inside)
     if finding["type"] == "extra_forbidden":
-        return SettingError(place, f"unknown key; {suggest(str(place[-1]), _keys(model, inside[:-1]))}")
+        keys = _keys(model, inside[:-1])
+        if given is None and {"password", "key_password", "token"} & {*keys}:  # the key may be a piece of a secret
+            return SettingError(place[:-1], "a key has no value; put a space after each colon, and quote secrets")
+        return SettingError(place, f"unknown key; {suggest(str(place[-1]), keys)}")
     if finding["type"] == "missing":
         return SettingError(place, f"{finding['loc'][-1]!r} is required; add it")
     if finding["type"] in ("model_type", "dict_type"):

@@ -65,6 +65,11 @@ def test_anchors_and_merges(loaded):
     assert [spec.settings.buckets for spec in loaded(text).summaries.values()] == [4, 8]
 
 
+@pytest.mark.parametrize("device", ["/dev/null", "/dev/stdout"])
+def test_rejects_go_to_standard_error_when_the_sink_is_a_device(loaded, device):
+    assert loaded(FILES + f"sink: {{file: {device}}}").rejected.file is None
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_as_windows_saves_it(loaded, encoding):
     assert loaded((FILES + "key: größe\n").replace("\n", "\r\n").encode(encoding)).key == "größe"
@@ -115,7 +120,14 @@ def test_a_mistake_is_named_with_its_place_and_fix(loaded, text, message):
 
 
 @pytest.mark.parametrize(
-    "sasl", ["{mechanism: PLAIN, username: u, password: [hunter2]}", "hunter2", "{mechanism: x, password: hunter2"]
+    "sasl",
+    [
+        "{mechanism: PLAIN, username: u, password: [hunter2]}",
+        "{mechanism: PLAIN, username: u, password:hunter2}",
+        "{mechanism: PLAIN, username: u, password: my,hunter2}",
+        "hunter2",
+        "{mechanism: x, password: hunter2",
+    ],
 )
 def test_messages_hold_no_secret(loaded, sasl):
     with pytest.raises(UsageError) as raised:
