@@ -4,7 +4,6 @@ import csv
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from benchmarks.ladder import BATCH, Floats, check, columns, point_sets, quality
 from streamkit.api import Summary
 from streamkit_histograms import values_at
 
+PEER_BATCH = 16_384
 TOLERANCE = 0.05
 """Of a series' range."""
 
@@ -49,10 +49,11 @@ def k_median_speed(rng: np.random.Generator) -> Iterator[Figure]:
     means = rng.uniform(-10, 10, (20, 16))
     points = means[rng.integers(20, size=1_000_000)] + rng.normal(size=(1_000_000, 16))
 
-    def one_pass() -> Any:
-        return MiniBatchKMeans(
-            20, max_iter=1, max_no_improvement=None, n_init=1, compute_labels=False, random_state=0
-        ).fit(points)
+    def one_pass() -> None:
+        """`partial_fit` on large batches is several times quicker than `fit`, or than the default batch size."""
+        peer = MiniBatchKMeans(20, batch_size=PEER_BATCH, n_init=1, compute_labels=False, random_state=0)
+        for start in range(0, len(points), PEER_BATCH):
+            peer.partial_fit(points[start : start + PEER_BATCH])
 
     summarize("k-median", points[:BATCH], k=20)
     ours, summary = best_of(lambda: summarize("k-median", points, k=20))

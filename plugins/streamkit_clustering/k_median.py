@@ -71,10 +71,15 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
 
         settings, metric = self.settings, self.settings.metric
         space, points, rng = space_of(metric), metric.embed(block.data), settings.rng(_TAKE, block.first)
-        before = self._facilities if self.taken else Facilities.none(metric, block)
-        nearest = space.nearest(points, before.anchors)
+        room, start = settings.room(points[:1].size), 0
+        if not self.taken:
+            # Without facilities every record is compared with all that open, so a few records go first.
+            start, none = min(2 * room, len(block) // 2), Facilities.none(metric, block)
+            first = points[:start], space.nearest(points[:start], none.anchors)
+            self._facilities = none.with_records(space, block.slice(0, start), *first, room, rng) if start else none
+        rest = points[start:], space.nearest(points[start:], self._facilities.anchors)
         bound = space.beside(lambda: spacing_bound(space, points, settings.k), points)
-        self._keep(before.with_records(space, block, points, nearest, settings.room(points[:1].size), rng), rng)
+        self._keep(self._facilities.with_records(space, block.slice(start), *rest, room, rng), rng)
         self._bound += bound()
 
     def absorb(self, later: Self) -> None:
