@@ -31,13 +31,19 @@ class Centers(NamedTuple):
         centers = [center for part in parts for center in part.result["centers"]]
         starts = np.cumsum([0] + [part.count for part in parts[:-1]])
         offsets = np.repeat(starts, [len(part.result["centers"]) for part in parts])
-        return cls(
+        found = cls(
             _as_points([center["point"] for center in centers], metric),
             np.array([center["position"] for center in centers], np.int64) + offsets,
             np.array([center["record_id"] for center in centers], object),
             np.array([center["count"] for center in centers], np.int64),
             np.array([center["radius"] for center in centers], np.float64),
         )
+        if found.counts.sum() != sum(part.count for part in parts) or found.counts.min() < 1:
+            raise ValueError("the centers' counts do not add up")
+        if not (found.radii >= 0).all():
+            raise ValueError("a radius is out of range")
+        _check_points(found.points, metric)
+        return found
 
     def result(self) -> Result:
         """The `result` of a summary, with the centers in the order of their positions."""
@@ -84,15 +90,22 @@ def nearest_center(
     if not len(centers):
         raise ValueError("this summary has no centers")
     queries = _as_points(points, found)
-    if found.kind == "vector" and len(queries):
-        if queries.shape[1:] != centers.shape[1:]:
-            raise ValueError(f"points must have the shape (records, {centers.shape[1]}), not {queries.shape}")
-        if not np.isfinite(queries).all():
+    if len(queries):
+        _check_points(queries, found)
+    return _nearest(found, centers, queries)
+
+
+def _check_points(points: NDArray[Any], metric: Metric) -> None:
+    if metric.kind == "vector":
+        if points.ndim != 2 or not points.shape[1] or metric.width not in (None, points.shape[1]):
+            raise ValueError(
+                f"points must have the shape (records, {metric.width or 'coordinates'}), not {points.shape}"
+            )
+        if not np.isfinite(points).all():
             raise ValueError("a point holds NaN or an infinity")
-    for cause, mask in (found.invalid(queries) if len(queries) else {}).items():
+    for cause, mask in metric.invalid(points).items():
         if mask.any():
             raise ValueError(f"point {mask.argmax()} is invalid: {cause}")
-    return _nearest(found, centers, queries)
 
 
 def _find_metric(metric: str | Metric | Callable[[Any, Any], float] | None) -> Metric:
@@ -117,7 +130,9 @@ def _nearest(
     metric: Metric, centers: NDArray[Any], points: NDArray[Any]
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     indexes, distances = np.full(len(points), -1), np.full(len(points), np.inf)
-    if len(centers):
+    if len(centers) and len(points):
+        if points.shape[1:] != centers.shape[1:]:  # the kernels would read past the end
+            raise ValueError(f"the centers have the shape {centers.shape}, which does not fit points of {points.shape}")
         centers, step = metric.embed(centers), max(1, _CELLS // len(centers))
         for start in range(0, len(points), step):
             part = slice(start, start + step)

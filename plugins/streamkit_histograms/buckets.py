@@ -39,7 +39,11 @@ def chained(parts: Sequence[Summary]) -> list[Result]:
     """The buckets of consecutive histograms, with positions that run on across them."""
     buckets, offset = [], 0
     for part in parts:
-        buckets += [b | {"first": b["first"] + offset, "last": b["last"] + offset} for b in part.result["buckets"]]
+        own = part.result["buckets"]
+        starts = [0] + [b["last"] + 1 for b in own]
+        if starts != [b["first"] for b in own] + [part.count] or any(b["last"] < b["first"] for b in own):
+            raise ValueError("the buckets do not cover each position once")
+        buckets += [b | {"first": b["first"] + offset, "last": b["last"] + offset} for b in own]
         offset += part.count
     return buckets
 

@@ -127,6 +127,8 @@ class MaxError(ThresholdAlgorithm[MaxErrorSettings]):
     def merge_results(cls, settings: MaxErrorSettings, parts: Sequence[Summary]) -> Summary:
         pieces = chained(parts)
         lows, highs = (np.array([piece[end] for piece in pieces], np.float64) for end in ("min", "max"))
+        if not (lows <= highs).all():
+            raise ValueError("a bucket's min and max are not in order")
         ends, shapes, error, proven = _kernels().solve(lows, highs, settings.buckets)
         carried = _kernels().solve(lows, highs, len(pieces))[2]
         bounds = [part.certificate.lower_bound or 0.0 for part in parts if part.certificate]

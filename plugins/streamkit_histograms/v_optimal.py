@@ -109,6 +109,8 @@ class VOptimal(BlockSummarizer[VOptimalSettings]):
         written = chained(parts)
         atoms = np.array([[b["last"] - b["first"] + 1, b["value"], 0, b["sse"]] for b in written], np.float64)
         counts, values, _, sse = atoms.T
+        if not ((sse >= 0) & (np.abs(values) <= 2 * _LARGEST)).all():
+            raise ValueError("a bucket's value or sse is out of range")
         # A written value is a rounded mean. Each merge rounds again, so it writes how far the true mean may then lie.
         drift = np.array([b.get("drift", 4 * math.ulp(b["value"])) for b in written], np.float64)
         drift = np.minimum(drift, np.sqrt(sse) / np.sqrt(counts))

@@ -39,6 +39,7 @@ class _Claim:
     start: int
     stop: int
     true_error: float = 0.0
+    unreadable: str = ""
 
 
 class Audit:
@@ -82,11 +83,7 @@ class _Auditor:
         while self._claims and (claim := self._claims[0]).start < stop:
             part = records.slice(max(0, claim.start - records.first), max(0, claim.stop - records.first))
             if len(part) and claim.line.get("certificate", True):
-                errors = self._type.errors(
-                    self._settings, claim.line["result"], Records(part.first - claim.offset, part.columns)
-                )
-                combine = np.sum if self._type.error_is == "sum" else np.max
-                claim.true_error = float(combine([claim.true_error, combine(errors)]))
+                self._measure(claim, Records(part.first - claim.offset, part.columns))
             if claim.stop > stop:
                 break
             self._done.append(self._claims.popleft())
@@ -111,13 +108,24 @@ class _Auditor:
     def close(self) -> None:
         """There is nothing to free."""
 
+    def _measure(self, claim: _Claim, records: Records) -> None:
+        try:
+            errors = self._type.errors(self._settings, claim.line["result"], records)
+        except (LookupError, TypeError, ValueError) as error:
+            claim.unreadable = f"{type(error).__name__}: {error}"
+            return
+        combine = np.sum if self._type.error_is == "sum" else np.max
+        claim.true_error = float(combine([claim.true_error, combine(errors)]))
+
     def _judge(self, claim: _Claim) -> None:
         line, true, name = claim.line, claim.true_error, self._place.summary
         certificate = line["certificate"] if line["kind"] == "summary" else line["result"]
         if certificate is None:
             return
         where = f" at positions {claim.start} to {claim.stop - 1}" if line["kind"] == "row" else ""
-        if not true * (1 - _ROUNDING) <= certificate["error"]:
+        if claim.unreadable:
+            self._report(f"its result{where} is not as {self._type.name} writes it ({claim.unreadable})")
+        elif not true * (1 - _ROUNDING) <= certificate["error"]:
             self._report(f"the true error{where} is {true!r}, above the certified {certificate['error']!r}")
         elif (certificate.get("lower_bound") or 0) > true * (1 + _ROUNDING):
             self._report(f"the lower bound {certificate['lower_bound']!r} is above its own true error, {true!r}")

@@ -8,6 +8,7 @@ from streamkit.batch import Line
 from streamkit.config.problems import checked_settings
 from streamkit.engine.lines import summary_id, written_certificate
 from streamkit.registry import Registry
+from streamkit.vetting import ContractError, vetted_summary
 
 
 def merged(lines: list[Line], registry: Registry) -> Line:
@@ -19,12 +20,17 @@ def merged(lines: list[Line], registry: Registry) -> Line:
         lines = _in_order(lines)
         parts = [_summary(line) for line in lines if line["count"]]
         whole = kind.declared.merge_results(settings, parts) if parts else _summary(lines[0])
+        vetted_summary(whole, "merge_results")
+    except ContractError as error:
+        raise kind.blamed(error, "to merge") from error
     except StreamkitError:
         raise
     except (LookupError, TypeError, ValueError) as error:
         raise UsageError(
-            f"these are not summaries as {kind.name} writes them ({error!r}); were they edited?"
+            f"these are not summaries as {kind.name} writes them ({type(error).__name__}: {error}); were they edited?"
         ) from error
+    except Exception as error:
+        raise kind.blamed(error, "to merge") from error
     first, window = lines[0], _spanned(lines)
     return first | {
         "id": summary_id(

@@ -3,10 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from streamkit.api import UsageError
+from streamkit.api import StreamkitError, UsageError
 from streamkit.engine.merging import merged
 from streamkit.registry import installed
 from streamkit.topics.written import latest, read_lines
+from streamkit_histograms.max_error import MaxError
 from tests.folder import Folder
 
 SUMMARIES = {
@@ -54,6 +55,14 @@ def test_verify_catches_each_kind_of_lie(hours):
     assert sorted(line.partition(",")[0] for line in report.splitlines()) == sorted([*SUMMARIES, "typical"])
 
 
+@pytest.mark.parametrize("result", [{}, {"centers": [{"point": [1]}]}])
+def test_verify_reports_a_result_that_it_cannot_read(hours, result):
+    lines = hours.lines("out.jsonl")
+    next(line for line in lines if line["summary"] == "cover")["result"] = result
+    report = hours.streamkit("verify", "pipeline.yaml", "--written", hours.jsonl("cut.jsonl", lines), status=1).stdout
+    assert report.count("\n") == 1 and "its result is not as k-center writes it" in report
+
+
 def test_merged_hours_pass_verify_as_one_window(hours):
     hours.jsonl("backwards.jsonl", [line for line in hours.lines("out.jsonl")[::-1] if line["kind"] == "summary"])
     hours.write("merged.jsonl", hours.streamkit("merge", "--each", "backwards.jsonl", "backwards.jsonl").stdout)
@@ -81,6 +90,34 @@ def test_what_cannot_be_merged_is_named(hours, change, cause):
     first, second, _ = of(hours, "shape")
     with pytest.raises(UsageError, match=cause):
         merged([first, second | change], installed())
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value", "cause"),
+    [
+        ("shape", "last", 10**6, "cover each position once"),
+        ("shape", "min", 1e9, "not in order"),
+        ("squares", "sse", -1, "out of range"),
+        ("squares", "value", None, "out of range"),
+        ("cover", "count", 0, "do not add up"),
+        ("cover", "radius", -1, "out of range"),
+        ("typical", "point", [1e200, 0], "beyond 1e140"),
+        ("typical", "point", [1], "edited"),
+    ],
+)
+def test_a_result_that_contradicts_itself_is_refused(hours, name, field, value, cause):
+    first, second, _ = of(hours, name)
+    (items,) = second["result"].values()
+    items[0][field] = value
+    with pytest.raises(UsageError, match=cause):
+        merged([first, second], installed())
+
+
+@pytest.mark.parametrize(("fault", "cause"), [(lambda *_: 1 / 0, "ZeroDivisionError"), (lambda *_: {}, "a Summary")])
+def test_a_types_own_failure_to_merge_names_it(hours, monkeypatch, fault, cause):
+    monkeypatch.setattr(MaxError, "merge_results", fault)
+    with pytest.raises(StreamkitError, match=f"max-error .* failed to merge: .*{cause}"):
+        merged(of(hours, "shape"), installed())
 
 
 def test_the_parts_of_one_window_are_merged_as_they_began(hours):

@@ -36,7 +36,8 @@ def test_no_points():
     [
         (RESULT, [[0, 0]], None, "does not name its metric"),
         (RESULT, [[0, 0]], "euclid", "euclidean"),
-        (RESULT, [0, 0], "euclidean", r"shape \(records, 2\)"),
+        (RESULT, [0, 0], "euclidean", r"shape \(records, coordinates\)"),
+        (RESULT, [[0, 0, 0]], "euclidean", r"the centers have the shape \(2, 2\)"),
         (RESULT, [[0, math.nan]], "euclidean", "NaN"),
         (RESULT, [[1, 1], [0, 0]], "angular", "point 1 is invalid: a zero vector"),
         (RESULT, "word", math.dist, "put it in a list"),
