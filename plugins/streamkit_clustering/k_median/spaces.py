@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from streamkit.api import Metric
 from streamkit.distances import CHEBYSHEV, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN
-from streamkit_clustering import facility_kernels
-from streamkit_clustering.facility_kernels import Floats, Indexes
+from streamkit_clustering.k_median import facility_kernels
+from streamkit_clustering.k_median.facility_kernels import Floats, Indexes
 
 Points = NDArray[Any]
 """Embedded by the metric."""

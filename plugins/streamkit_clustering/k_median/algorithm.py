@@ -1,4 +1,4 @@
-"""`k-median`: real records with a small sum of distances to all others (Theorem 5 of the paper)."""
+"""The type and its settings. Modules with kernels are imported only when records come."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -23,8 +23,8 @@ from streamkit_clustering.centers import Centers, CenterType
 from streamkit_clustering.plots import plot_k_median
 
 if TYPE_CHECKING:
-    from streamkit_clustering.facilities import Facilities
-    from streamkit_clustering.medians import Medians
+    from streamkit_clustering.k_median.facilities import Facilities
+    from streamkit_clustering.k_median.medians import Medians
 
 _TAKE, _MERGE, _CHOOSE = range(3)
 
@@ -65,9 +65,9 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
         return max(super().block_size(records), min(self.block_records, 6 * self.settings.k))
 
     def take(self, block: Records) -> None:
-        from streamkit_clustering.facilities import Facilities
-        from streamkit_clustering.medians import spacing_bound
-        from streamkit_clustering.spaces import space_of
+        from streamkit_clustering.k_median.facilities import Facilities
+        from streamkit_clustering.k_median.medians import spacing_bound
+        from streamkit_clustering.k_median.spaces import space_of
 
         settings, metric = self.settings, self.settings.metric
         space, points, rng = space_of(metric), metric.embed(block.data), settings.rng(_TAKE, block.first)
@@ -90,9 +90,9 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
         self._bound += later._bound
 
     def solve(self, records: Records) -> Summary:
-        from streamkit_clustering.facilities import Facilities
-        from streamkit_clustering.medians import spacing_bound
-        from streamkit_clustering.spaces import space_of
+        from streamkit_clustering.k_median.facilities import Facilities
+        from streamkit_clustering.k_median.medians import spacing_bound
+        from streamkit_clustering.k_median.spaces import space_of
 
         facilities = Facilities.of_records(self.settings.metric, records)
         found = _choose(self.settings, facilities)
@@ -110,14 +110,14 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
         return {"facilities": vars(self._facilities), "bound": self._bound}
 
     def restore_blocks(self, state: State) -> None:
-        from streamkit_clustering.facilities import Facilities
+        from streamkit_clustering.k_median.facilities import Facilities
 
         self._facilities, self._bound = Facilities(**state["facilities"]), state["bound"]
 
     @classmethod
     def merge_results(cls, settings: KMedianSettings, parts: Sequence[Summary]) -> Summary:
-        from streamkit_clustering.facilities import Facilities
-        from streamkit_clustering.spaces import space_of
+        from streamkit_clustering.k_median.facilities import Facilities
+        from streamkit_clustering.k_median.spaces import space_of
 
         centers = Centers.of_parts(parts, settings.metric)
         certificates = [part.certificate for part in parts if part.certificate]
@@ -135,7 +135,7 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
         return plot_k_median(settings, results)
 
     def _keep(self, facilities: "Facilities", rng: np.random.Generator) -> None:
-        from streamkit_clustering.spaces import space_of
+        from streamkit_clustering.k_median.spaces import space_of
 
         room = self.settings.room(facilities.anchors[:1].size)
         if len(facilities) > room:
@@ -145,8 +145,8 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
 
 
 def _choose(settings: KMedianSettings, facilities: "Facilities") -> "Medians":
-    from streamkit_clustering.medians import choose
-    from streamkit_clustering.spaces import space_of
+    from streamkit_clustering.k_median.medians import choose
+    from streamkit_clustering.k_median.spaces import space_of
 
     rng = settings.rng(_CHOOSE, int(facilities.weights.sum()))
     return choose(space_of(settings.metric), facilities, settings.k, settings.table_room(), rng)

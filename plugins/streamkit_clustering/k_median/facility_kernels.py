@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamkit.api import kernel
 from streamkit.distances import CHEBYSHEV, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN
 from streamkit.distances.kernels import Points, distance, squared
-from streamkit_clustering.tiles import LANES, ROWS, scan
+from streamkit_clustering.k_median.tiles import LANES, ROWS, scan
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]

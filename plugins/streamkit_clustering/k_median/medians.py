@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamkit_clustering.centers import Centers
-from streamkit_clustering.facilities import Facilities
-from streamkit_clustering.facility_kernels import MOVED, RADIUS, WEIGHT, Floats, Indexes
-from streamkit_clustering.median_kernels import dual_bound, seeded, swap
-from streamkit_clustering.spaces import Points, Space
+from streamkit_clustering.k_median.facilities import Facilities
+from streamkit_clustering.k_median.facility_kernels import MOVED, RADIUS, WEIGHT, Floats, Indexes
+from streamkit_clustering.k_median.median_kernels import dual_bound, seeded, swap
+from streamkit_clustering.k_median.spaces import Points, Space
 
 _ROUNDS = 4
 _CANDIDATES = 64

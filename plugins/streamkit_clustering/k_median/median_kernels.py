@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamkit.api import kernel
-from streamkit_clustering.facility_kernels import Floats, Indexes
+from streamkit_clustering.k_median.facility_kernels import Floats, Indexes
 
 _PASSES = 30
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from streamkit.api import Metric, Records
 from streamkit.distances import EUCLIDEAN
-from streamkit_clustering import facility_kernels
 from streamkit_clustering.centers import Centers
-from streamkit_clustering.facility_kernels import MOVED, RADIUS, SQUARES, WEIGHT, Floats, Indexes
-from streamkit_clustering.spaces import Points, Space
+from streamkit_clustering.k_median import facility_kernels
+from streamkit_clustering.k_median.facility_kernels import MOVED, RADIUS, SQUARES, WEIGHT, Floats, Indexes
+from streamkit_clustering.k_median.spaces import Points, Space
 
 _RECORDS = np.empty((0, 4))
 

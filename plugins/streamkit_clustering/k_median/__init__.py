@@ -1,0 +1,5 @@
+"""`k-median`: real records with a small sum of distances to all others (Theorem 5 of the paper)."""
+
+from streamkit_clustering.k_median.algorithm import KMedian, KMedianSettings
+
+__all__ = ["KMedian", "KMedianSettings"]
