@@ -27,6 +27,7 @@ _ISO_FORMS = {
     pa.timestamp("ns"): _ISO,
 }
 _DIGIT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:(?:[01]\d|2[0-3])[0-5]\d(?:[0-5]\d)?)?"
+_DIGIT_DATES = [(19 * 10**n, 21 * 10**n) for n in (6, 10, 12)]
 
 _ABSENT = "is missing, and every record needs a time"
 _OUT_OF_RANGE = "is not a time between the years 1700 and 2200; for epoch numbers, check the time's unit"
@@ -154,16 +155,18 @@ class TimeReader:
         if self._time.unit:
             unit: Any = _UNITS[self._time.unit]
         else:
-            sizes = np.searchsorted(_SIZES, np.abs([numbers.min(), numbers.max()]), side="right")
-            alike = sizes[0] == sizes[1] and numbers.min() >= 0
+            least, most = numbers.min(), numbers.max()
+            sizes = np.searchsorted(_SIZES, np.abs([least, most]), side="right")
+            alike = sizes[0] == sizes[1] and least >= 0
             unit = SECOND // 1000 ** (sizes[0] if alike else np.searchsorted(_SIZES, np.abs(numbers), side="right"))
-            _refuse_digit_dates(found, numbers, rows)
+            if not all(most < low or least >= high for low, high in _DIGIT_DATES):
+                _refuse_digit_dates(found, numbers, rows)
         found.take(rows, _scaled(numbers, unit), local=False)
 
 
 def _refuse_digit_dates(found: _Found, numbers: Any, rows: Mask) -> None:
     """20240314 would be a day in 1970, and 202403141000 one in 1976."""
-    suspects = reduce(np.logical_or, ((numbers >= 19 * 10**n) & (numbers < 21 * 10**n) for n in (6, 10, 12))) & rows
+    suspects = reduce(np.logical_or, ((numbers >= low) & (numbers < high) for low, high in _DIGIT_DATES)) & rows
     if suspects.any():
         digits = pa.array(np.where(suspects, numbers, 0).astype(np.int64)).cast(pa.string())
         earlier = found.causes.get(_DATE_OR_EPOCH, np.empty(0, np.intp))
@@ -173,9 +176,10 @@ def _refuse_digit_dates(found: _Found, numbers: Any, rows: Mask) -> None:
 
 def _scaled(numbers: Any, unit: Any) -> Int64s:
     """Nanoseconds. What would overflow is cut off just outside the supported years."""
-    bounded = np.clip(np.nan_to_num(numbers), EARLIEST // unit - 10**4, LATEST // unit + 10**4)
+    bounded = np.clip(numbers, EARLIEST // unit - 10**4, LATEST // unit + 10**4)
     if numbers.dtype.kind != "f":
         return np.asarray(bounded * unit, np.int64)
+    bounded = np.nan_to_num(bounded)
     whole = np.floor(bounded)
     step = np.where(np.abs(whole) * unit > 2**50, 1000, 1)  # a float cannot tell the nanoseconds of a recent time
     fraction = np.rint((bounded - whole) * unit / step).astype(np.int64) * step

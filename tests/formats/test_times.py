@@ -1,10 +1,12 @@
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from streamkit.api import SECOND
-from tests.formats.reading import follow, read
+from tests.formats.reading import follow, read, read_all
 
 MOMENT = int(datetime(2024, 3, 14, 15, 4, 5, tzinfo=UTC).timestamp()) * SECOND
 BERLIN = {"field": "t", "timezone": "Europe/Berlin"}
@@ -69,6 +71,13 @@ def test_a_format_means_what_it_means_to_python(tmp_path, rng, form):
     since = [datetime.strptime(cell, form).replace(tzinfo=None) - datetime(1970, 1, 1) for cell in cells]
     found = read(tmp_path, column(cells), time={"field": "t", "format": form})
     assert times(found) == [length // timedelta(microseconds=1) * 1000 for length in since]
+
+
+def test_a_nan_among_epoch_numbers_changes_no_other(tmp_path):
+    cells = [float("nan"), 1710428645.0, 1710428645000.0, 20240314.0]
+    pq.write_table(pa.table({"t": cells, "v": [1] * 4}), tmp_path / "in.parquet")
+    found = read_all(tmp_path, "in.parquet", time="t")
+    assert (times(found), list(found.faults)) == ([MOMENT] * 2, [1, 4])
 
 
 def test_a_unit_overrules_the_size(tmp_path):
