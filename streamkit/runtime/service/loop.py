@@ -69,6 +69,8 @@ class CommitLoop:
             now = clock.seconds()
             quiet = min(now - caught_up_at, _QUIET_SECONDS) if reading.caught_up and caught_up_at is not None else 0
             caught_up_at = now if reading.caught_up else None
+            if (batch := reading.batch) is not None:  # so that a step that hangs shows as lag
+                self._watch.lag = max(self._watch.lag, reading.lag + self._uncommitted + len(batch))
             await send.send((reading, int(quiet * SECOND)))
             if reading.ended:
                 break

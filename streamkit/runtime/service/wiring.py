@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 STOP_SECONDS = 45
 """From the signal to the exit, at the most."""
+_ECHO_SECONDS = 0.5
+"""`timeout` and some supervisors signal the process and then its group, which is one request."""
 
 
 async def run_service(pipeline: Pipeline, signals: AsyncIterator[int], *, drain: bool, skip_gap: bool) -> None:
@@ -101,13 +103,15 @@ class _Service:
 
 
 async def _stop_on_signal(signals: AsyncIterator[int], service: _Service) -> None:
-    await anext(signals)
+    first = await anext(signals)
     log.info("stopping after one last commit; a second signal stops at once")
     deadline = threading.Timer(STOP_SECONDS, _abandon, [f"could not finish within {STOP_SECONDS} s"])
     deadline.daemon = True
     deadline.start()  # never cancelled, since what is left of the clean-up may hang too
     service.stop()
-    await anext(signals)
+    echo_ends = anyio.current_time() + _ECHO_SECONDS
+    while await anext(signals) == first and anyio.current_time() < echo_ends:
+        pass
     _abandon("stopped at once")
 
 

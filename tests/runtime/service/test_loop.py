@@ -80,6 +80,18 @@ async def test_a_stuck_commit_stops_the_reading(make):
     assert world.lines[-1]["count"] == 5000
 
 
+async def test_records_that_wait_for_the_engine_count_as_lag(make):
+    world = World(make(), [[]], most=10**6, read_seconds=0)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(lambda: world.run(drain=False))
+        await until(lambda: world.reads > 5)
+        async with world.shared.engines:
+            world.partitions[0] += records(7)
+            await until(lambda: world.shared.monitor.watches[0].lag == 7)
+        await until(lambda: world.committed_offset(0) == 7 and not world.shared.monitor.watches[0].lag)
+        world.shared.stop()
+
+
 async def test_silence_closes_a_key_but_never_one_that_keeps_speaking(make):
     world = World(make(idle="3s", window="1d"), [[]], most=10**6)
     async with anyio.create_task_group() as tasks:
