@@ -29,7 +29,7 @@ def show(encoded: Iterable[bytes], registry: Registry) -> None:
     summaries = [line for line in lines if line["kind"] == "summary"]
 
     def flat(line: Line) -> list[Result]:
-        return registry.types[line["type"]].declared.flatten(line["result"])
+        return registry.types[line["type"]].flatten(line["result"])
 
     if rows := [_place(line) | row for line in lines if line["kind"] == "row" for row in flat(line)]:
         if not more and len({line["key"] for line in lines}) == 1:

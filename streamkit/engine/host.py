@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from streamkit.api import Chunk, Query, Records, Row, Settings, Summarizer, Summary
 from streamkit.codec import seal, unseal
 from streamkit.registry import Kind
-from streamkit.vetting import vetted_rows, vetted_summary
+from streamkit.vetting import vetted_rows, vetted_state, vetted_summary
 
 
 class HostLostError(Exception):
@@ -87,7 +87,7 @@ class LocalHandle:
         def set_aside(chunk: Chunk) -> None:
             chunks[chunk.name] = None if chunk.name in stored else seal(chunk.content)
 
-        return Packed(seal(self._summarizer.dump(), set_aside), chunks, self._summarizer.restarts)
+        return Packed(seal(vetted_state(self._summarizer.dump()), set_aside), chunks, self._summarizer.restarts)
 
     def snapshot(self) -> Query:
         return self._summarizer.snapshot()

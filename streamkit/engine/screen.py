@@ -159,7 +159,7 @@ class Screen:
                 {name: column[present] for name, column in columns.items() if name != MISSING},
             )
         try:
-            invalid = self._spec.kind.declared.validate(settings, Records(0, columns)) if len(rows) else {}
+            invalid = self._spec.kind.invalid(settings, Records(0, columns)) if len(rows) else {}
             found = {cause: rows[mask] for cause, mask in invalid.items()}
         except Exception as error:
             raise blamed(error, self._spec, [self._groups.keys[group] for group in groups]) from error

@@ -176,3 +176,49 @@ def test_state_from_an_older_or_newer_release(folder, pipeline, pooled):
     assert "a newer release of the plugin wrote it, as version 2; this one has 1" in refusal(TOTAL)
     folder.streamkit("run", pipeline, "--drain", env=release(SECOND_RELEASE + MIGRATION))
     assert totals(folder, final=True) == {"a": 11, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("method", "cause"),
+    [
+        ("validate = classmethod(lambda *_: {'low': [0, 1]})", "must give 'low' an array of booleans"),
+        ("flatten = classmethod(lambda *_: 1 / 0)", "failed to flatten a result: ZeroDivisionError"),
+    ],
+)
+def test_a_faulty_optional_method_stops_the_run(folder, pipeline, method, cause):
+    env = put_plugin(folder, "total", f"{TOTAL}Total.{method}")
+    arguments = ("summarize", "total", "in.jsonl", "--value", "v", "-o", "out.csv")
+    assert cause in folder.streamkit(*arguments, env=env, status=1).stderr
+    assert not (folder.path / "out.csv").exists()
+
+
+def test_a_dump_that_returns_nothing_is_not_committed(folder, pipeline):
+    env = put_plugin(folder, "total", f"{TOTAL}Total.dump = lambda self: None")
+    assert "dump() must return a dict" in folder.streamkit("run", pipeline, "--follow", env=env, status=1).stderr
+    folder.streamkit("run", pipeline, "--drain", env=put_plugin(folder, "total", TOTAL))
+    assert totals(folder, final=True) == {"a": 1, "b": 2}
+
+
+def test_a_faulty_merge_is_blamed_on_its_type(folder, pipeline):
+    env = put_plugin(folder, "total", f"{TOTAL}Total.merge_results = classmethod(lambda *_: 1 / 0)")
+    folder.streamkit("run", pipeline, env=env)
+    message = folder.streamkit("merge", "out.jsonl", "--each", env=env, status=1).stderr
+    assert "the type total of streamkit-total failed to merge: ZeroDivisionError" in message
+
+
+def test_a_format_with_uneven_columns_is_blamed(folder):
+    source = """
+from streamkit.api import Format, Table, hookimpl
+
+class Uneven(Format):
+    name, suffixes = "uneven", (".uneven",)
+
+    def read(self, file, request):
+        yield Table({"k": ["a"], "v": [1, 2]})
+
+streamkit_formats = hookimpl(lambda: [Uneven()])
+"""
+    folder.write("in.uneven", "anything")
+    arguments = ("summarize", "max-error", "in.uneven", "--value", "v", "--buckets", 1)
+    message = folder.streamkit(*arguments, env=put_plugin(folder, "uneven", source), status=1).stderr
+    assert "the format uneven failed: a Table's columns" in message

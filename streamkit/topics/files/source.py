@@ -15,10 +15,12 @@ from streamkit.config.pipeline import Pipeline
 from streamkit.formats.choice import by_content, by_name, refuse_foreign
 from streamkit.formats.convert import Converter, request_for
 from streamkit.formats.decoded import Decoded, joined, to_batch
+from streamkit.registry import explained
 from streamkit.topics.files.interleave import Reader, interleaved
 from streamkit.topics.files.listing import STDIN, expand, list_files
 from streamkit.topics.files.opening import unpacked
 from streamkit.topics.files.sorting import by_time
+from streamkit.vetting import ContractError, vetted_table
 
 BLOCK = 4 * 2**20
 """The bytes that are read at a time, of all open files together."""
@@ -154,11 +156,11 @@ def _open(path: Path, stack: ExitStack) -> BinaryIO:
 
 def _blamed(reader: Format, tables: Iterable[Any], name: str) -> Iterator[Any]:
     try:
-        yield from tables
-    except (StreamkitError, OSError):
-        raise
+        yield from map(vetted_table, tables)
     except Exception as error:
-        raise StreamkitError(f"{name}: the format {reader.name} failed: {type(error).__name__}: {error}") from error
+        if isinstance(error, StreamkitError | OSError) and not isinstance(error, ContractError):
+            raise
+        raise StreamkitError(f"{name}: the format {reader.name} failed: {explained(error)}") from error
 
 
 def _gathered(parts: Iterator[Decoded]) -> Iterator[Decoded]:

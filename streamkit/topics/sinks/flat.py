@@ -61,7 +61,7 @@ def declared_columns(sink: Sink, pipeline: Pipeline) -> dict[str, Cell]:
     columns |= {"part": "text", "final": "boolean", **_SUMMARY}
     for spec in pipeline.summaries.values():
         for settings in (spec.settings, *spec.overrides.values()):
-            for name, cell in spec.kind.declared.flat_columns(settings).items():
+            for name, cell in spec.kind.flat_columns(settings).items():
                 if cell != "time" or pipeline.time:
                     columns[_inner(name)] = cell if columns.get(_inner(name), cell) == cell else "text"
     return columns
@@ -80,7 +80,7 @@ def _rows(pipeline: Pipeline, line: Line) -> Iterator[Line]:
     outer |= {f"window_{name}": value for name, value in (line["window"] or {}).items()}
     counts = {name: line[name] for name in ("part", "final", "count", "missing") if name in line}
     outer |= {_OUTER_NAMES.get(name, name): value for name, value in (counts | (line.get("certificate") or {})).items()}
-    for item, row in enumerate(pipeline.registry.types[line["type"]].declared.flatten(line["result"]) or [{}]):
+    for item, row in enumerate(pipeline.registry.types[line["type"]].flatten(line["result"]) or [{}]):
         if renamed := _renamed(tuple(row)):
             row = dict(zip(renamed, row.values(), strict=True))
         yield {**outer, "item": item, **row}
