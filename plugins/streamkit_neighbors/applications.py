@@ -21,7 +21,9 @@ from streamkit_neighbors.tree.layout import (
     weigh_subtrees,
 )
 
-_SLACK = 4.0
+_SLACK = 3.0
+_KNOWN = 6
+"""The nearest points, itself among them, that each finds before Borůvka's rounds. They settle the first few."""
 
 
 class SpanningTree(NamedTuple):
@@ -67,9 +69,7 @@ class Analyst:
 
     def knn_graph(self, k: int) -> tuple[Array, Array]:
         """The distances to each point's `k` nearest others, and their indexes, padded with infinity and -1."""
-        ask = asks.nearest(self.points, k + 1)
-        self.index.answer(ask, self._order, first_row=0)
-        distances, rows = (found.reshape(-1, k + 1)[self._hosts] for found in (ask.distances, ask.rows))
+        distances, rows = (found[self._hosts] for found in self._nearest(k + 1))
         others = rows != np.arange(self.count)[:, None]
         others[others.all(axis=1), k] = False
         return distances[others].reshape(self.count, k), rows[others].reshape(self.count, k)
@@ -78,7 +78,7 @@ class Analyst:
     def spanning_tree(self) -> SpanningTree:
         twins = np.flatnonzero(self._hosts != np.arange(self.count))
         rounds = [(np.column_stack([self._hosts[twins], twins]), np.zeros(len(twins)))]
-        rounds += self._boruvka(self._hosts.copy(), math.inf)
+        rounds += self._boruvka(self._hosts.copy(), math.inf, self._nearest(_KNOWN))
         edges, distances = (np.concatenate(parts) for parts in zip(*rounds, strict=True))
         order = np.argsort(distances)
         if (np.diff(distances[order]) == 0).any():
@@ -102,7 +102,7 @@ class Analyst:
         is_core = ask.rows[self._hosts] >= min_points
         labels = np.where(is_core, self._hosts, ABSENT)
         self._join_families(labels, radius)
-        self._boruvka(labels, radius)
+        self._boruvka(labels, radius, (np.empty((self.count, 0)), np.empty((self.count, 0), np.int64)))
         others = self._order[~is_core[self._order]]
         border = asks.nearest(self.points, 1, radius)._replace(labels=labels, own=labels)
         self._answer_labelled(border, others)
@@ -153,7 +153,15 @@ class Analyst:
             centers = least(distances_to(means, np.arange(len(starts))))
         return centers, np.maximum.reduceat(distances_to(self.points, centers), starts)
 
+    def _nearest(self, k: int) -> tuple[Array, Array]:
+        """Only the points that stand for others get their answer."""
+        ask = asks.nearest(self.points, k)
+        self.index.answer(ask, self._order, first_row=0)
+        return ask.distances.reshape(-1, k), ask.rows.reshape(-1, k)
+
     def _answer_labelled(self, ask: asks.Ask, order: Array) -> None:
+        if not len(order):
+            return
         subtrees = np.empty(self._tree.nodes.size if self._tree else 0)
         if self._tree:
             label_subtrees(self._tree.blocks, self._blocks, ask.labels, subtrees)
@@ -169,38 +177,54 @@ class Analyst:
             near = (found <= radius) & (labels[children] != ABSENT) & (labels[parents] != ABSENT)
             join(labels, np.column_stack([children[near], parents[near]]))
 
-    def _boruvka(self, labels: Array, radius: float) -> list[tuple[Array, Array]]:
+    def _boruvka(self, labels: Array, radius: float, known: tuple[Array, Array]) -> list[tuple[Array, Array]]:
         """Joins components, in `labels`, by their shortest edges up to `radius`. Gives the edges of each round.
 
-        A point searches again only when its nearest outsider has joined it, and what it knew leaves it a chance.
+        A point searches again only when its nearest outsider, and all its `known` nearest, have joined it, and what it
+        has learnt leaves it a chance.
         """
         ask = asks.nearest(self.points, 1)._replace(labels=labels, own=labels)
         ask = ask._replace(best=np.empty(self.count), floors=np.zeros(self.count), slack=_SLACK)
         ask.rows[:] = -1
         active, rounds = self._order[labels[self._order] != ABSENT], []
         searchers, edges, lengths = np.empty_like(active), np.empty((self.count, 2), np.int64), np.empty(self.count)
+        ascending = np.sort(active)  # which reads the arrays in runs
         while len(active):
-            count = _prepare_round(ask, active, float(radius), searchers)
+            _recall(ask, ascending, float(radius), *known)
+            count = _list_searchers(ask, active, float(radius), searchers)
             self._answer_labelled(ask, searchers[:count])
-            count = first_edges(ask, active, edges, lengths)
+            count = first_edges(ask, ascending, edges, lengths)
             joined = join(labels, edges[:count])
             rounds.append((edges[:count][joined], lengths[:count][joined]))
-            active = active[ask.floors[active] <= radius]
-            if not count or (labels[active] == labels[active[0]]).all():
+            if radius < math.inf:
+                active, ascending = (rows[ask.floors[rows] <= radius] for rows in (active, ascending))
+            if not count or (labels[ascending] == labels[ascending[0]]).all():
                 break
         return rounds
 
 
 @entry
-def _prepare_round(ask: asks.Ask, active: Array, radius: float, searchers: Array) -> int:
-    """Starts each component's bound from the answers that still hold, and lists the points that must search."""
+def _recall(ask: asks.Ask, active: Array, radius: float, distances: Array, nearest: Array) -> None:
+    """Starts each component's bound from the answers that still hold, and from the points' known nearest."""
+    labels = ask.labels
     for row in active:
-        ask.best[ask.labels[row]] = radius
+        ask.best[labels[row]] = radius
     for row in active:
-        if ask.rows[row] >= 0 and ask.labels[ask.rows[row]] != ask.labels[row]:
-            ask.best[ask.labels[row]] = min(ask.best[ask.labels[row]], ask.distances[row])
-        else:
+        if ask.rows[row] < 0 or labels[ask.rows[row]] == labels[row]:
             ask.rows[row] = -1
+            for at in range(nearest.shape[1]):
+                if nearest[row, at] < 0 or distances[row, at] < ask.floors[row]:
+                    continue
+                ask.floors[row] = distances[row, at]
+                if labels[nearest[row, at]] != labels[row]:
+                    ask.distances[row], ask.rows[row] = distances[row, at], nearest[row, at]
+                    break
+        if ask.rows[row] >= 0:
+            ask.best[labels[row]] = min(ask.best[labels[row]], ask.distances[row])
+
+
+@entry
+def _list_searchers(ask: asks.Ask, active: Array, radius: float, searchers: Array) -> int:
     count = 0
     for row in active:
         if ask.rows[row] < 0 and ask.floors[row] <= ask.best[ask.labels[row]]:

@@ -21,7 +21,7 @@ from streamkit_neighbors.tree.blocks import (
     slot_of,
 )
 from streamkit_neighbors.tree.lanes import above
-from streamkit_neighbors.tree.nodes import close_slot, hand_over, mark, new_mark, raise_bounds, reparent
+from streamkit_neighbors.tree.nodes import close_slot, fetch_family, hand_over, mark, new_mark, raise_bounds, reparent
 from streamkit_neighbors.tree.walk import COVERS, CREW, MARKED, Crew, crew_for, enlist, find_nearest
 
 _ORPHAN = np.dtype([("row", "i8"), ("level", "i8"), ("ceiling", "i8"), ("parent", "i8"), ("gap", "f8")])
@@ -156,8 +156,12 @@ def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, crew: Cr
 @entry
 def _adopt(space: Space, tree: Tree, rows: Array, orphans: Array) -> int:
     """Moves the orphans, frees the deleted nodes, children before parents, and raises the bounds above the moved."""
-    for orphan in orphans:
-        reparent(tree, orphan["row"], orphan["parent"], orphan["gap"], orphan["level"])
+    for at in range(0, len(orphans), CREW):
+        for orphan in orphans[at : at + CREW]:
+            fetch(tree, slot_of(tree, orphan["row"]) >> 2)
+            fetch_family(tree, orphan["parent"])
+        for orphan in orphans[at : at + CREW]:
+            reparent(tree, orphan["row"], orphan["parent"], orphan["gap"], orphan["level"])
     for deleted in rows:
         row = deleted
         while slot_of(tree, row) >= 0 and node_of(tree, row)["state"] == DELETED and not node_of(tree, row)["below"]:

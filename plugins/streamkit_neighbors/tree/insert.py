@@ -13,13 +13,20 @@ from streamkit_neighbors.tree.blocks import (
     TOP,
     TWINNED,
     Tree,
-    fetch,
     level_below,
     node_at,
     node_of,
     slot_of,
 )
-from streamkit_neighbors.tree.nodes import add_leaf, close_slot, hand_over, new_mark, raise_bounds, reparent
+from streamkit_neighbors.tree.nodes import (
+    add_leaf,
+    close_slot,
+    fetch_family,
+    hand_over,
+    new_mark,
+    raise_bounds,
+    reparent,
+)
 from streamkit_neighbors.tree.walk import (
     COVERS,
     CREW,
@@ -97,14 +104,10 @@ def _attach(space: Space, tree: Tree, group: Group) -> int:
     """Puts each point where it wants to be, for now, and marks it, so that the tree can find those in conflict."""
     measured, value = 0, new_mark(tree)
     for at in range(0, len(group.rows), CREW):
-        rows = group.rows[at : at + CREW]  # their parents' blocks are asked for together
+        rows = group.rows[at : at + CREW]
         for row in rows:
             tree.links[row]["slot"], tree.links[row]["next"], tree.links[row]["previous"] = -1, row, row
-            if group.plans[row - group.first]["parent"] >= 0:
-                fetch(tree, slot_of(tree, group.plans[row - group.first]["parent"]) >> 2)
-        for row in rows:
-            if group.plans[row - group.first]["parent"] >= 0:
-                fetch(tree, node_of(tree, group.plans[row - group.first]["parent"])["below"])
+            fetch_family(tree, group.plans[row - group.first]["parent"])
         for row in rows:
             plan = group.plans[row - group.first]
             if plan["gap"]:

@@ -13,7 +13,9 @@ from streamkit_neighbors.tree.blocks import (
     USED,
     Tree,
     column,
+    fetch,
     node_at,
+    node_of,
     slot_of,
 )
 from streamkit_neighbors.tree.lanes import above, equal, first_of, least, where
@@ -125,6 +127,13 @@ def close_slot(tree: Tree, slot: int) -> None:
             _clear(tree, up)
         else:
             node["reach"] = 0
+
+
+@inlined
+def fetch_family(tree: Tree, parent: int) -> None:
+    """Asks for the first block of a row's children, so that the waits of several changes overlap."""
+    if parent >= 0:
+        fetch(tree, node_of(tree, parent)["below"])
 
 
 @inlined

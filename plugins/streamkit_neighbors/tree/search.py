@@ -85,8 +85,12 @@ def answer_all(
                     continue
                 ask.distances[q] = min(ask.distances[q], ask.best[ask.own[q]] * ask.slack)
             limit = ask.distances[ask.starts[q]]
-            given = float(ask.own[q]) if len(ask.labels) else sure_gap(space, limit) * SHRINK
-            enlist(space, crew, count, ask.points, q, places[q], widest_gap(space, limit), given)
+            slot, given = int64(places[q]), sure_gap(space, limit) * SHRINK
+            if len(ask.labels):
+                given = float(ask.own[q])
+                while slot >= 4 and subtrees[tree.ups[slot >> 2]] == given:  # there is no outsider below
+                    slot = int64(tree.ups[slot >> 2])
+            enlist(space, crew, count, ask.points, q, slot, widest_gap(space, limit), given)
             count += 1
         measured += _walk(space, tree, ask, subtrees, crew, count)
         for walker in crew.walkers[: count if shares else 0]:

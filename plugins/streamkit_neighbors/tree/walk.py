@@ -1,9 +1,9 @@
 """The read-only walk that every search makes.
 
 A walker starts at a block near its point, so that its bound is tight early. It climbs from there to the root, and on
-the way goes down, depth first and nearest first, wherever a subtree may matter. One walk alone would spend its time
-waiting, for memory and for wrongly guessed branches. So a crew of walkers take turns: each tests one block without
-branching and asks for its next, and what they found is dealt with after the round.
+the way goes down, depth first and the likeliest first, wherever a subtree may matter. One walk alone would spend its
+time waiting, for memory and for wrongly guessed branches. So a crew of walkers take turns: each tests one block
+without branching and asks for its next, and what they found is dealt with after the round.
 """
 
 import math
@@ -16,7 +16,7 @@ from streamkit.distances import CHEBYSHEV, MANHATTAN
 from streamkit_neighbors.asks import ABSENT
 from streamkit_neighbors.native import Array, called, inlined, int64, prefetch
 from streamkit_neighbors.space import SHRINK, TINY, UNDERFLOW, Space, coordinates, fetch_point, gap, is_narrow
-from streamkit_neighbors.tree.blocks import BASE, DELETED, EMPTY, RADII, USED, Tree, column, fetch, node_at, of_block
+from streamkit_neighbors.tree.blocks import BASE, DELETED, RADII, USED, Tree, column, fetch, node_at, of_block
 from streamkit_neighbors.tree.lanes import (
     ALL,
     Lanes,
@@ -39,6 +39,10 @@ from streamkit_neighbors.tree.lanes import (
 CREW = 32
 _AHEAD = 3
 """Wide points are asked for this many walkers before they are measured."""
+_PROMISE = 0.5
+"""A subtree's rank is its gap less this share of its reach: of two at one gap, the wider likelier holds near points."""
+_CHOOSY_ROUNDS = 96
+"""For so long, a query among wide points takes the best of all its stacked steps, which mends a poor start."""
 
 ANY, OUTSIDERS, WEIGHED, COVERS, MARKED = range(5)
 """What a walk finds within its bound:
@@ -54,7 +58,7 @@ _WALKER = np.dtype(
     [
         *((name, "f8") for name in ("x", "y", "z", "bound")),
         ("gaps", "f8", 4),  # to the lanes of the last `block` that it tested
-        *((name, "i8") for name in ("block", "found", "ways", "nearest")),  # the last three are lanes of that block
+        *((name, "i8") for name in ("block", "found", "ways", "first")),  # the last three are lanes of that block
         ("step", "i8"),  # the next
         ("apart", "f8"),
         ("top", "i8"),  # the next free place in its column of the stack
@@ -62,7 +66,7 @@ _WALKER = np.dtype(
         *((name, "i8") for name in ("point", "tally", "best")),
     ]
 )
-_STEP = np.dtype([("step", "i8"), ("apart", "f8")])
+_STEP = np.dtype([("step", "i8"), ("apart", "f8"), ("rank", "f8")])
 """A block to test, and the gap to its parent or NaN. Below the block, `step` has flags: the lane to pass over, and:"""
 _CLIMBING, _FLAGS = 16, 5
 
@@ -76,6 +80,8 @@ class Crew(NamedTuple):
     active: Array
     finders: Array
     """The walkers that found something in the last round."""
+    rounds: Array
+    """Since they set out."""
 
 
 def crew_for(space: Space, tree: Tree) -> Crew:
@@ -90,7 +96,8 @@ def crew_for(space: Space, tree: Tree) -> Crew:
 
 
 def _new_crew(size: int) -> Crew:
-    return Crew(np.zeros(CREW, _WALKER), np.empty(size, _STEP), *np.zeros((2, CREW + 1), np.uint32))
+    active, finders = np.zeros((2, CREW), np.uint32)
+    return Crew(np.zeros(CREW, _WALKER), np.empty(size, _STEP), active, finders, np.zeros(1, np.int64))
 
 
 @inlined
@@ -147,12 +154,12 @@ def _measure(
 
 
 @inlined
-def _note(walker: Any, gaps: Lanes, ways: int) -> None:
-    """Keeps the gaps, and the nearest of the ways, or any lane if there are none."""
+def _note(tree: Tree, walker: Any, gaps: Lanes, ways: int) -> None:
+    """Keeps the gaps, and the most promising of the ways, or any lane if there are none."""
     for lane in range(4):
         walker["gaps"][lane] = in_lane(gaps, lane)
-    gaps = where(ways, gaps, math.inf)
-    walker["ways"], walker["nearest"] = ways, first_of(equal(gaps, least(gaps)))
+    ranks = where(ways, gaps - column(tree.blocks, walker["block"], "reach") * _PROMISE, math.inf)
+    walker["ways"], walker["first"] = ways, first_of(equal(ranks, least(ranks)))
 
 
 @inlined
@@ -161,17 +168,17 @@ def _descend(space: Space, narrow: bool, tree: Tree, points: Array, crew: Crew, 
     while count:
         for at in range(count):
             walker = crew.walkers[crew.active[at]]
-            lanes = above(column(tree.blocks, walker["block"], "state"), EMPTY)
+            lanes = above(column(tree.blocks, walker["block"], "below"), 0.0)
             gaps, gaps_taken = _measure(space, narrow, tree, points, walker, walker["block"], lanes)
-            _note(walker, gaps, lanes)
+            _note(tree, walker, gaps, lanes)
             measured += gaps_taken
         left = 0
         for at in range(count):
             w = crew.active[at]
             walker = crew.walkers[w]
-            below = int64(node_at(tree.blocks, 4 * walker["block"] + (walker["nearest"] & 3))["below"])
+            below = int64(node_at(tree.blocks, 4 * walker["block"] + (walker["first"] & 3))["below"])
             walker["block"] = below + walker["block"] * (below == 0)
-            walker["apart"] = walker["gaps"][walker["nearest"] & 3]
+            walker["apart"] = walker["gaps"][walker["first"] & 3]
             fetch(tree, below)
             crew.active[np.uint64(left)] = w
             left += below > 0
@@ -181,11 +188,11 @@ def _descend(space: Space, narrow: bool, tree: Tree, points: Array, crew: Crew, 
 
 @called
 def set_out(space: Space, tree: Tree, points: Array, crew: Crew, count: int) -> int:
-    """Starts the first `count` walkers. Those that were given no slot find a block by going always to the nearest lane.
+    """Starts the first `count` walkers. Those that were given no slot find a block by always taking the best way down.
 
     Gives the number of gaps measured.
     """
-    lost = 0
+    lost = crew.rounds[0] = 0
     for w in range(count):
         if crew.walkers[w]["block"] < 0:
             crew.walkers[w]["block"], crew.active[lost] = 0, w
@@ -270,33 +277,48 @@ def _test(space: Space, narrow: bool, kind: int, tree: Tree, points: Array, subt
         walker["tally"] = int(in_lane(weights, 0) + in_lane(weights, 1) + in_lane(weights, 2) + in_lane(weights, 3))
         nodes, ways = nodes & ~whole, ways & ~whole
     walker["found"] = nodes & at_most(gaps * SHRINK if kind < COVERS else gaps, near)
-    _note(walker, gaps, ways & at_most(gaps * SHRINK, outer))
+    _note(tree, walker, gaps, ways & at_most(gaps * SHRINK, outer))
     return measured
 
 
 @inlined
-def _go_on(narrow: bool, tree: Tree, stack: Array, walker: Any) -> bool:
-    """Stacks the ways that a test has found, and takes the next step. False if there is none.
+def _stack_ways(narrow: bool, tree: Tree, stack: Array, walker: Any) -> int:
+    """Stacks the climb and the ways that a test has found, and gives the place of the topmost step.
 
     Each is written whether it counts or not, and counts only if the top then moves.
     """
-    block, top, nearest = walker["block"], walker["top"], walker["nearest"] & 3
-    climbs, farther = walker["step"] >> 4 & 1 & (block != 0), walker["ways"] & ~(1 << nearest)
+    block, top, first = walker["block"], walker["top"], walker["first"] & 3
+    climbs, others = walker["step"] >> 4 & 1 & (block != 0), walker["ways"] & ~(1 << first)
     up, place = int64(tree.ups[np.uint64(block * climbs)]), stack[np.uint64(top)]
     place["step"] = up >> 2 << _FLAGS | _CLIMBING | 1 << (up & 3)
     if not narrow:
-        place["apart"] = math.nan
+        place["apart"], place["rank"] = math.nan, -math.inf if walker["bound"] < math.inf else math.inf
     top += CREW * climbs
     for turn in range(5):
-        lane, place = turn if turn < 4 else nearest, stack[np.uint64(top)]
-        place["step"] = int64(node_at(tree.blocks, 4 * block + lane)["below"]) << _FLAGS
+        lane, place = turn if turn < 4 else first, stack[np.uint64(top)]
+        node = node_at(tree.blocks, 4 * block + lane)
+        place["step"] = int64(node["below"]) << _FLAGS
         if not narrow:
-            place["apart"] = walker["gaps"][lane]
-        top += CREW * (farther >> turn & 1) if turn < 4 else -CREW * (walker["ways"] == 0)
-    walker["top"], walker["step"] = top, stack[np.uint64(top)]["step"]
-    if not narrow:
-        walker["apart"] = stack[np.uint64(top)]["apart"]
-    return bool(top >= CREW)
+            place["apart"], place["rank"] = walker["gaps"][lane], walker["gaps"][lane] - node["reach"] * _PROMISE
+        top += CREW * (others >> turn & 1) if turn < 4 else -CREW * (walker["ways"] == 0)
+    return int64(top)
+
+
+@inlined
+def _best_on_top(stack: Array, top: int) -> None:
+    best, rank = top, stack[top]["rank"]
+    for other in range(top - CREW, CREW - 1, -CREW):
+        its_rank = stack[np.uint64(other)]["rank"]
+        best, rank = best + (other - best) * (its_rank < rank), min(rank, its_rank)
+    a, b = stack[top], stack[best]
+    a["step"], a["apart"], a["rank"], b["step"], b["apart"], b["rank"] = (
+        b["step"],
+        b["apart"],
+        b["rank"],
+        a["step"],
+        a["apart"],
+        a["rank"],
+    )
 
 
 @inlined
@@ -305,6 +327,8 @@ def _round(
 ) -> tuple[int, int, int]:
     """In short loops, so that the processor works on several walkers at once."""
     walkers, active, left, finders, measured = crew.walkers, crew.active, 0, 0, 0
+    choosy = not narrow and kind == ANY and crew.rounds[0] < _CHOOSY_ROUNDS
+    crew.rounds[0] += 1
     for at in range(0 if narrow else min(count, _AHEAD)):
         _fetch_points(kind, tree, subtrees, walkers[active[at]])
     for at in range(count):
@@ -316,7 +340,13 @@ def _round(
         walker = walkers[w]
         crew.finders[np.uint64(finders)] = active[np.uint64(left)] = w
         finders += (walker["found"] != 0) | ((kind == WEIGHED) & (walker["tally"] != 0))
-        left += _go_on(narrow, tree, crew.stack, walker)
+        walker["top"] = top = _stack_ways(narrow, tree, crew.stack, walker)
+        if choosy:
+            _best_on_top(crew.stack, top)
+        walker["step"] = crew.stack[np.uint64(top)]["step"]
+        if not narrow:
+            walker["apart"] = crew.stack[np.uint64(top)]["apart"]
+        left += top >= CREW
         block = walker["step"] >> _FLAGS
         fetch(tree, block)
         if not narrow:
