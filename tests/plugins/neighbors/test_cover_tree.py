@@ -8,6 +8,7 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 from streamkit_neighbors import CoverTree
+from streamkit_neighbors.tree.blocks import MARK
 from tests.plugins.neighbors.scans import SHAPES, assert_answers, blobs, built, distances, nearest
 
 METRICS = ["euclidean", "manhattan", "chebyshev", "angular", "cosine", "haversine"]
@@ -47,6 +48,26 @@ def test_invariants_and_answers_in_other_metrics(rng, metric):
         assert_answers(tree, points, alive, rng.uniform(-90, 90, (20, 2)) * [1, 2], metric=metric)
         with_tree += not tree.scanning
     assert with_tree > 5
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+def test_invariants_and_answers_where_nodes_have_hundreds_of_children(rng, metric, monkeypatch):
+    monkeypatch.setattr("streamkit_neighbors.index.FEW_GAPS", math.inf)
+    points, tree = rng.integers(0, 3, (1000, 12)).astype(float), CoverTree(metric)
+    for alive in churn(rng, tree, points):
+        tree.check()
+        assert_answers(tree, points, alive, points[::50], metric=metric)
+        assert len(alive) < 256 or not tree.scanning
+
+
+def test_marks_begin_again_before_they_overflow(rng):
+    points = blobs(rng, 1500)
+    tree = built(points[:500])
+    tree._index.tree.head[MARK] = 2**30 - 4
+    for at in range(500, 1500, 200):
+        tree.delete(tree.insert(points[at : at + 200]) - 500)
+        tree.check()
+    assert tree._index.tree.head[MARK] < 1000
 
 
 @pytest.mark.parametrize(
