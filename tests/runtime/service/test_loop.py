@@ -88,6 +88,7 @@ async def test_records_that_wait_for_the_engine_count_as_lag(make):
         async with world.shared.engines:
             world.partitions[0] += records(7)
             await until(lambda: world.shared.monitor.watches[0].lag == 7)
+        world.time += 2
         await until(lambda: world.committed_offset(0) == 7 and not world.shared.monitor.watches[0].lag)
         world.shared.stop()
 

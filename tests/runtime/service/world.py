@@ -64,7 +64,7 @@ class World(Clock):
         self.failures = self.reads = 0
         self.time = 0.0
         self.ready = True
-        self.before_commit = None
+        self.before_commit = self.rebalance = None
 
     async def run(self, *, drain=True):
         """One process."""
@@ -90,6 +90,8 @@ class World(Clock):
 
     async def operation(self):
         await anyio.lowlevel.checkpoint()
+        if self.rebalance and self.random.random() < self.faults / 2:
+            self.rebalance.set()
         if self.random.random() < self.faults:
             self.failures += 1
             raise self.random.choice([Crash, TaskLostError])("simulated")
@@ -107,7 +109,8 @@ class World(Clock):
         everything = frozenset(range(len(self.partitions)))
         yield everything
         while self.faults:  # a rebalance takes some tasks away, and gives them back
-            await anyio.sleep(self.random.uniform(0, 0.1))
+            self.rebalance = anyio.Event()
+            await self.rebalance.wait()
             yield frozenset()
             yield everything
 
