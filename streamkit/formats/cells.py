@@ -6,10 +6,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamkit.batch import Indexes
-from streamkit.formats.arrow import Array, Mask, mask, only, present, replaced, undecodable
+from streamkit.formats.arrow import Array, Mask, mask, only, present, replaced, to_numpy, undecodable
 
 Causes = dict[str, Indexes]
 """Rows by what is wrong with their cell, in words that follow `the field 'x'`."""
+
+NESTED = "holds a list or an object, where one value belongs; name a field inside it, with dots"
 
 JSON = pa.json_()
 """The type of a column that holds each cell's JSON text, since its cells differ in kind."""
@@ -55,22 +57,34 @@ def unquoted(cells: Array) -> tuple[Array, Mask]:
     return contents, quoted
 
 
+def nested(texts: Array, quoted: Mask) -> Mask:
+    """The lists and objects among what `unquoted` gives."""
+    return ~quoted & mask(pc.or_(pc.starts_with(texts, "["), pc.starts_with(texts, "{")))
+
+
 def as_text(cells: Array) -> tuple[Array, Causes]:
     """Null where a cell is missing or has no text."""
     if is_text(cells):
         return cells, {}
-    nested = "holds a list or an object, where one value belongs; name a field inside it, with dots"
     if cells.type == JSON:
         texts, quoted = unquoted(cells)
-        bad = ~quoted & mask(pc.or_(pc.starts_with(texts, "["), pc.starts_with(texts, "{")))
-        return only(texts, ~bad), {nested: np.flatnonzero(bad)}
+        bad = nested(texts, quoted)
+        return only(texts, ~bad), {NESTED: np.flatnonzero(bad)}
     if pa.types.is_nested(cells.type):
-        return pa.nulls(len(cells), pa.string()), {nested: np.flatnonzero(present(cells))}
+        return pa.nulls(len(cells), pa.string()), {NESTED: np.flatnonzero(present(cells))}
     if cells.type == pa.binary():
         rows = undecodable(cells)
         texts = replaced(cells, rows, [None] * len(rows)) if len(rows) else cells
         return texts.cast(pa.string()), {"is not text in UTF-8": rows}
-    return cells.cast(pa.string()), {}
+    return _floats_as_text(cells) if pa.types.is_floating(cells.type) else cells.cast(pa.string()), {}
+
+
+def _floats_as_text(cells: Array) -> Array:
+    """pandas saves whole numbers as floats if one is missing. They keep their digits, and NaN is missing."""
+    values = to_numpy(cells, np.nan)
+    whole = (np.abs(values) < 2**53) & (values == np.trunc(values))
+    digits = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
+    return pc.if_else(whole, digits, only(cells, ~whole & ~np.isnan(values)).cast(pa.string()))
 
 
 def trimmed(texts: Array) -> Array:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamkit.formats.arrow import Array, Mask, cast_all, holds, mask, matching, only, present, to_numpy
-from streamkit.formats.cells import JSON, Causes, as_text, trimmed, unquoted
+from streamkit.formats.cells import JSON, NESTED, Causes, as_text, nested, trimmed, unquoted
 
 Floats = NDArray[np.float64]
 
@@ -75,8 +75,9 @@ class NumberReader:
         if cells.type == JSON:  # `decimal` is about text, and not about JSON's own numbers
             texts, quoted = unquoted(cells)
             literal = ~quoted & matching(texts, f"{PLAIN}|-?Infinity")
-            values, causes = self._parse(only(texts, ~literal), None)
-            return np.where(literal, floats(texts, literal), values), causes
+            inner = nested(texts, quoted)
+            values, causes = self._parse(only(texts, ~literal & ~inner), None)
+            return np.where(literal, floats(texts, literal), values), causes | {NESTED: np.flatnonzero(inner)}
         texts, causes = as_text(cells)
         if (quick := self._all_plain(texts, delimiter)) is not None:
             return quick, causes

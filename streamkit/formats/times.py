@@ -57,7 +57,8 @@ class _Found:
 
     def refuse(self, rows: Mask, cause: str) -> None:
         if (rows := rows & self.open).any():
-            self.causes[cause] = np.flatnonzero(rows)
+            found = np.flatnonzero(rows)
+            self.causes[cause] = np.union1d(self.causes[cause], found) if cause in self.causes else found
             self.open &= ~rows
 
 
@@ -77,6 +78,8 @@ class TimeReader:
         cells = columns[0] if len(columns) == 1 else _joined(*columns)
         found = _Found(np.zeros(len(cells), np.int64), np.zeros(len(cells), bool), np.ones(len(cells), bool))
         found.refuse(~present(cells), _ABSENT)
+        if pa.types.is_duration(cells.type):  # since the epoch, as a number is
+            cells = cells.view(pa.timestamp(cells.type.unit, "UTC"))
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
             stamps = cells.cast(pa.timestamp("ms")) if pa.types.is_date(cells.type) else cells
             counts = to_numpy(stamps.view(pa.int64()), 0)
@@ -85,7 +88,11 @@ class TimeReader:
             wide = pa.float64() if pa.types.is_floating(cells.type) else pa.int64()
             self._read_epochs(found, to_numpy(cells.cast(wide), 0), found.open.copy())
         else:
-            self._read_texts(found, as_text(cells)[0])
+            texts, causes = as_text(cells)
+            for cause, rows in causes.items():
+                found.causes[cause], found.open[rows] = rows, False
+            found.refuse(~present(texts), _ABSENT)  # JSON's null is a cell like any other until it is text
+            self._read_texts(found, texts)
         usable = np.ones(len(cells), bool)
         for rows in found.causes.values():
             usable[rows] = False
@@ -169,9 +176,7 @@ def _refuse_digit_dates(found: _Found, numbers: Any, rows: Mask) -> None:
     suspects = reduce(np.logical_or, ((numbers >= low) & (numbers < high) for low, high in _DIGIT_DATES)) & rows
     if suspects.any():
         digits = pa.array(np.where(suspects, numbers, 0).astype(np.int64)).cast(pa.string())
-        earlier = found.causes.get(_DATE_OR_EPOCH, np.empty(0, np.intp))
         found.refuse(matching(digits, _DIGIT_DATE), _DATE_OR_EPOCH)
-        found.causes[_DATE_OR_EPOCH] = np.union1d(earlier, found.causes.get(_DATE_OR_EPOCH, earlier))
 
 
 def _scaled(numbers: Any, unit: Any) -> Int64s:

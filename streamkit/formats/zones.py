@@ -10,18 +10,20 @@ from streamkit.batch import Indexes
 from streamkit.formats.arrow import Array, Int64s, Mask, to_numpy
 
 _DAY = 86_400
+_RECENT = 3
+"""How many of a key's times are kept: enough to see two steps of the same length."""
 _EPOCH = datetime(1970, 1, 1)
 
 
 class Zone:
-    """Remembers each key's previous time, by which a local time that occurs twice is read.
+    """Remembers each key's latest times, by which a local time that occurs twice is read.
 
-    A live source runs forward, so it only remembers times on the day of a clock change: its state stays small.
+    A live source runs forward, so it only remembers times on the days near a clock change: its state stays small.
     """
 
     def __init__(self, zone: tzinfo, *, live: bool, state: dict[str, Any] | None = None) -> None:
         self._zone, self._live = zone, live
-        self._previous: dict[str, int] = dict(state or {})
+        self._previous: dict[str, list[int]] = dict(state or {})
         self._first: int | None = None
 
     def state(self) -> dict[str, Any]:
@@ -43,10 +45,11 @@ class Zone:
         return times, skipped
 
     def _readings(self, times: Int64s, local: Mask) -> tuple[Int64s, Int64s, Mask]:
-        """Each time's first and second reading, which are swapped in a gap; and whether its day has a change."""
+        """Each time's first and second reading, which are swapped in a gap; and whether its day is near a change."""
         seconds = times // SECOND
         days, day_of = np.unique(seconds // _DAY, return_inverse=True)
-        start, end = self._offsets(days * _DAY - 1, fold=0), self._offsets((days + 1) * _DAY, fold=1)
+        start = self._offsets(days * _DAY - 1, fold=0)
+        end = self._offsets((days + 1) * _DAY + _RECENT * 3600, fold=1)
         changing = (start != end)[day_of]
         offsets = np.array([start[day_of]] * 2)
         moments, moment_of = np.unique(seconds[changing], return_inverse=True)
@@ -62,25 +65,36 @@ class Zone:
     def _choose(self, earlier: Int64s, later: Int64s, counted: Mask, codes: Indexes, names: list[str]) -> Int64s:
         order = np.argsort(codes, kind="stable")
         times, codes, counted = earlier[order], codes[order], counted[order]
+        bounds = np.searchsorted(codes, np.arange(len(names) + 1)).tolist()
+
+        def recent(code: int, stop: int) -> list[int]:
+            found, start = self._previous.get(names[code], []), max(bounds[code], stop - _RECENT)
+            for time, kept in zip(times[start:stop].tolist(), counted[start:stop].tolist(), strict=True):
+                found = [*found, time] if kept else []
+            return found[-_RECENT:]
+
         for at in np.flatnonzero(times != later[order]).tolist():
-            if at and codes[at - 1] == codes[at]:
-                previous = times.item(at - 1) if counted[at - 1] else None
+            if before := recent(codes[at], at):
+                times[at] = self._following(before, times.item(at), later.item(order[at]))
+        for code, name in enumerate(names):
+            if latest := recent(code, bounds[code + 1]):
+                self._previous[name] = latest
             else:
-                previous = self._previous.get(names[codes[at]])
-            if previous is not None:
-                times[at] = self._nearer(previous, times.item(at), later.item(order[at]))
-        last = np.flatnonzero(np.r_[codes[1:] != codes[:-1], True])
-        for code, time, kept in zip(codes[last].tolist(), times[last].tolist(), counted[last].tolist(), strict=True):
-            if kept:
-                self._previous[names[code]] = time
-            else:
-                self._previous.pop(names[code], None)
+                self._previous.pop(name, None)
         chosen = np.empty_like(times)
         chosen[order] = times
         return chosen
 
-    def _nearer(self, previous: int, earlier: int, later: int) -> int:
-        """Half-hourly records tie. They go on the way that the file runs."""
+    def _following(self, before: list[int], earlier: int, later: int) -> int:
+        """The reading nearer the previous record.
+
+        Hourly records would both get the same, so they keep their pace. Half-hourly ones tie, and go on the way that
+        the file runs.
+        """
+        previous = before[-1]
+        for reading, step in ((later, later - earlier), (earlier, earlier - later)):
+            if before == [reading - steps * step for steps in range(_RECENT, 0, -1)]:
+                return reading
         if previous - earlier != later - previous:
             return earlier if previous - earlier < later - previous else later
         return earlier if not self._live and self._first is not None and previous < self._first else later

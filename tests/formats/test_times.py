@@ -80,6 +80,28 @@ def test_a_nan_among_epoch_numbers_changes_no_other(tmp_path):
     assert (times(found), list(found.faults)) == ([MOMENT] * 2, [1, 4])
 
 
+@pytest.mark.parametrize("good", ['"2024-03-14T15:04:05Z"', "1710428645"])
+@pytest.mark.parametrize(
+    ("bad", "cause"), [('"t": null', "is missing"), ('"other": 1', "is missing"), ('"t": {"s": 5}', "holds a list")]
+)
+def test_a_json_record_without_a_time_is_not_given_one(tmp_path, good, bad, cause):
+    found = read(tmp_path, f'{{"t": {good}, "v": 1}}\n{{{bad}, "v": "2"}}\n', "in.jsonl", time="t")
+    assert times(found) == [MOMENT] and cause in found.faults[2]
+
+
+def test_each_way_to_have_no_time_is_rejected_beside_the_others(tmp_path):
+    found = read(tmp_path, column(["", "NA", " ", "2024-03-14T15:04:05Z"]), time="t")
+    assert (times(found), list(found.faults)) == ([MOMENT], [2, 3, 4])
+    pq.write_table(pa.table({"t": [None, float("nan"), 1710428645.0], "v": [1] * 3}), tmp_path / "in.parquet")
+    found = read_all(tmp_path, "in.parquet", time="t")
+    assert (times(found), list(found.faults)) == ([MOMENT], [1, 2])
+
+
+def test_a_duration_keeps_its_unit(tmp_path):
+    pq.write_table(pa.table({"t": pa.array([1500], pa.duration("ms")), "v": [1]}), tmp_path / "in.parquet")
+    assert times(read_all(tmp_path, "in.parquet", time="t")) == [1500 * 10**6]
+
+
 def test_a_unit_overrules_the_size(tmp_path):
     assert times(read(tmp_path, column([20240314]), time={"field": "t", "unit": "ms"})) == [20240314 * 10**6]
 
@@ -99,14 +121,31 @@ def test_a_year_of_local_times_comes_back_across_both_clock_changes(tmp_path, zo
     assert times(found) == [second * SECOND for second in seconds]
 
 
-@pytest.mark.parametrize("step", [600, 1800])
+@pytest.mark.parametrize("step", [600, 1800, 3600])
 def test_each_key_passes_through_the_repeated_hour_by_itself_across_restarts(tmp_path, rng, step):
-    seconds = range(1_729_980_000, 1_730_001_600, step)
+    seconds = range(1_729_972_800, 1_730_001_600, step)
     rows = [(key, second) for key in "ab" for second in seconds]
     cells = [f"{key},{datetime.fromtimestamp(second, ZoneInfo('Europe/Berlin')):%F %T},1\n" for key, second in rows]
     content, wanted = "".join(["k,t,v\n", *cells]).encode(), [second * SECOND for _, second in rows]
     assert times(read(tmp_path, content, key="k", time=BERLIN)) == wanted
     assert times(follow(tmp_path, content, rng.integers(len(content), size=20), key="k", time=BERLIN)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("zone", "change"),
+    [("Europe/Berlin", 1_729_990_800), ("America/New_York", 1_730_613_600), ("America/Havana", 1_730_610_000)],
+)
+def test_hourly_records_keep_their_pace_and_doubled_ones_stay_doubled(tmp_path, zone, change):
+    hours, time = range(change - 6 * 3600, change + 6 * 3600, 3600), {"field": "t", "timezone": zone}
+
+    def local(seconds):
+        return column(f"{datetime.fromtimestamp(second, ZoneInfo(zone)):%F %T}" for second in seconds).encode()
+
+    doubled = sorted([second for second in hours if second != change] * 2)
+    for seconds in (hours, hours[::-1], doubled):
+        for block in (30, 2**20):
+            assert times(read(tmp_path, local(seconds), time=time, block=block)) == [s * SECOND for s in seconds]
+    assert times(follow(tmp_path, local(hours), range(0, 290, 10), time=time)) == [s * SECOND for s in hours]
 
 
 def test_a_local_time_that_is_written_twice_in_a_row_is_one_time(tmp_path):
