@@ -1,9 +1,7 @@
 """Messages as a Schema Registry's serializers frame them: a zero byte, the schema's id, then Avro or JSON."""
 
-import io
-import json
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,7 +15,6 @@ from streamkit.formats.limits import MAX_RECORD, TOO_DEEP, TOO_LONG
 _FRAME = 5
 _ABSENT = "the message names a schema that the registry does not have; check the url of schema_registry"
 _MISFIT = "the message is not Avro of the schema that it names"
-_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
 class Schema(NamedTuple):
@@ -114,54 +111,23 @@ def _refuser(cause: str) -> Callable[[bytes], bytes]:
 
 
 def _avro_reader(number: int, schema: Schema) -> Callable[[bytes], bytes]:
-    import fastavro
-    from fastavro import _read_py
+    from streamkit.formats.avro import AvroReader
 
-    named: dict[str, Any] = {}
     try:
-        for text in schema.references:
-            fastavro.parse_schema(json.loads(text), named)
-        parsed = fastavro.parse_schema(json.loads(schema.text), named)
+        reader = AvroReader(schema.text, schema.references)
     except Exception as error:
         raise StreamkitError(
             f"schema {number} of the registry is not an Avro schema that can be read: {error}"
         ) from None
 
-    # Where a record may hold itself, a deep message would overflow the compiled reader's stack and end the process.
-    reader = (_read_py if _holds_itself([parsed, *named.values()]) else fastavro).schemaless_reader
-
     def read(message: bytes) -> bytes:
         if len(message) > MAX_RECORD:
             raise _FaultError(TOO_LONG)
-        stream = io.BytesIO(message[_FRAME:])
         try:
-            record = reader(stream, parsed, None)
-            text = _encode(record)
-            if b"null" in text:  # msgspec writes an infinity as null, and it must not pass for missing
-                text = _encode(_with_infinities(record))
+            return reader.as_json(message[_FRAME:])
         except RecursionError:
             raise _FaultError(TOO_DEEP) from None
         except Exception:  # fastavro raises whatever the bytes lead it into
             raise _FaultError(_MISFIT) from None
-        if stream.read(1):
-            raise _FaultError(_MISFIT)
-        return text
 
     return read
-
-
-def _holds_itself(schema: Any, enclosing: tuple[str, ...] = ()) -> bool:
-    if isinstance(schema, list):
-        return any(_holds_itself(part, enclosing) for part in schema)
-    if not isinstance(schema, dict):
-        return schema in enclosing
-    inner = [schema.get(name) for name in ("type", "fields", "items", "values")]
-    return _holds_itself(inner, (*enclosing, schema["name"]) if "fields" in schema else enclosing)
-
-
-def _with_infinities(value: Any) -> Any:
-    if type(value) is dict:
-        return {name: _with_infinities(inner) for name, inner in value.items()}
-    if type(value) is list:
-        return list(map(_with_infinities, value))
-    return msgspec.Raw(json.dumps(value)) if type(value) is float and abs(value) == np.inf else value

@@ -167,3 +167,14 @@ async def test_fuzzed_messages_are_each_read_or_rejected(registry, rng):
     found = await reader(registry.url, key="k")(*messages, sound[:5] + b"\0\0\0\x02" * 10_000)
     assert sorted([record.line for record in found.records] + list(found.faults)) == list(range(5001))
     assert len(found.records) > 100 and "64 levels" in found.faults[5000]
+
+
+@pytest.mark.parametrize(
+    ("items", "item"),
+    [("null", None), ({"type": "null"}, None), (record_of("Inner", a="null"), {"a": None}), ("Known", {})],
+)
+async def test_an_array_of_items_without_bytes_cannot_claim_any_length(registry, items, item):
+    schema = record_of(first=record_of("Known"), none=["null", {"type": "array", "items": items}], v="int")
+    good = writer(registry, schema)({"first": {}, "none": [item] * 100, "v": 7})
+    found = await reader(registry.url)(good[:6] + b"\x80" * 8 + b"\x01" + good[8:], good)
+    assert found.values == [7] and "not Avro of the schema" in found.faults[0]
