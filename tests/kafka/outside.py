@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource
 from aiokafka.coordinator.protocol import ConsumerProtocol
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError
 
 from tests.folder import eventually
 
@@ -19,15 +19,19 @@ class Outside:
         self.servers = servers
 
     def admin(self, request):
+        """Tries again if it meets a dead node, or one that knows no controller yet."""
+
         async def ask():
             client = AIOKafkaAdminClient(bootstrap_servers=self.servers)
-            await client.start()
             try:
-                return await request(client)
+                await client.start()
+                return client._client.cluster.controller and [await request(client)]
+            except (KafkaConnectionError, NodeNotReadyError):
+                return None
             finally:
                 await client.close()
 
-        return asyncio.run(ask())
+        return eventually(lambda: asyncio.run(ask()))[0]
 
     def create(self, topic, partitions=1, settings=None):
         new = NewTopic(topic, partitions, -1, replica_assignments={}, topic_configs=settings)

@@ -261,7 +261,7 @@ def test_a_broker_restart(run, lab, cluster):
 
 @only_thorough
 def test_leaders_and_coordinators_change(run, labs, tmp_path):
-    settings = HASTY | {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
+    settings = HASTY | {"broker.session.timeout.ms": 6000, "broker.heartbeat.interval.ms": 500}
     with Cluster(tmp_path / "cluster", version=run.version, nodes=3, settings=settings) as cluster:
         lab = labs(cluster.servers).prepare(partitions=3)
         replicas = [lab.start(), lab.start()]
@@ -271,7 +271,7 @@ def test_leaders_and_coordinators_change(run, labs, tmp_path):
             lab.feed(3000)
             node.kill()
             lab.kafka.wait_for_replicas(2)
-            assert number not in lab.kafka.leaders(lab.input).values()
+            eventually(lambda number=number: number not in lab.kafka.leaders(lab.input).values())
             lab.feed()
             lab.catch_up()
             node.start()

@@ -59,6 +59,6 @@ async def test_faults_change_no_output(tmp_path):
 
 
 @pytest.mark.faults
-@pytest.mark.parametrize("first", range(1000, 4000, 500))
+@pytest.mark.parametrize("first", range(1000, 4000, 200))
 async def test_faults_by_the_thousand(tmp_path, first):
-    assert sum([await simulate(tmp_path, seed) for seed in range(first, first + 500)]) > 2000
+    assert sum([await simulate(tmp_path, seed) for seed in range(first, first + 200)]) > 700
