@@ -93,7 +93,7 @@ async def summarize_files(
 async def _sweep(
     source: FileSource, sort: bool, engine: FinishedEngine, receiver: Receiver, progress: Progress
 ) -> Tally:
-    tally = Tally(source.paths)
+    tally = Tally(source.names)
 
     def step(batch: Batch) -> None:
         output = engine.step(batch)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from streamkit.engine.output import Output
 
 
 class Tally:
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, files: Sequence[str]) -> None:
         self.records = 0
         self.lines = 0
         self.rejected: Counter[str] = Counter()
@@ -20,9 +19,9 @@ class Tally:
         self.usable: Counter[str] = Counter()
         self.missing: Counter[str] = Counter()
         self.filtered: Counter[str] = Counter()
-        self._read = np.zeros(len(paths), np.int64)
+        self._read = np.zeros(len(files), np.int64)
         self._files: dict[str, _FileRejects] = {}
-        self._numbers = {path.resolve(): number for number, path in enumerate(paths)}
+        self._numbers = {name: number for number, name in enumerate(files)}
 
     def add(self, output: Output, batch: Batch | None = None) -> None:
         self.records += output.records
@@ -41,14 +40,13 @@ class Tally:
     def check(self) -> None:
         """Fails the run if more than half of a file is rejected: that is a wrong setting, not some bad records."""
         for name, rejects in self._files.items():
-            number = self._numbers.get(Path(name).resolve(), 0)
-            total = int(self._read[number]) + rejects.unread
+            total = int(self._read[self._numbers[name]]) + rejects.unread
             if 2 * rejects.records > total:
                 cause, count = rejects.causes.most_common(1)[0]
                 example = rejects.examples[cause]
                 raise StreamkitError(
                     f"{name}: {rejects.records:,} of {total:,} records were rejected, so nothing was written. "
-                    f"The commonest cause ({count:,} times): {cause}. "
+                    f"The commonest cause ({count:,} of them): {cause}. "
                     f"First on line {example['source']['line']}: {example['record'][:200]!r}"
                 )
 

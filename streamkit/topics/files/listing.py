@@ -31,7 +31,7 @@ def expand(pipeline: Pipeline, entry: Path) -> list[Path]:
     """The files of one entry. Raises `UsageError` if it would take in the pipeline's own output."""
     if entry == STDIN:
         return [STDIN]
-    folder, entry = pipeline.source.folder, entry.expanduser()
+    folder = pipeline.source.folder
     path = folder / entry
     if path.is_dir():
         _refuse_outputs(pipeline, entry, path, ("**", "*"))

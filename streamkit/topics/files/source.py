@@ -1,5 +1,6 @@
 """Reads finished files to their end."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -14,8 +15,9 @@ from streamkit.batch import Batch
 from streamkit.config.pipeline import Pipeline
 from streamkit.formats.choice import by_content, by_name, refuse_foreign
 from streamkit.formats.convert import Converter, request_for
-from streamkit.formats.decoded import Decoded, joined, to_batch
+from streamkit.formats.decoded import Decoded
 from streamkit.registry import explained
+from streamkit.topics.files.batching import in_batches
 from streamkit.topics.files.interleave import Reader, interleaved
 from streamkit.topics.files.listing import STDIN, expand, list_files
 from streamkit.topics.files.opening import unpacked
@@ -25,9 +27,6 @@ from streamkit.vetting import ContractError, vetted_table
 BLOCK = 4 * 2**20
 """The bytes that are read at a time, of all open files together."""
 _GLANCE = 2**15
-_BATCH_ROWS = 2**17
-_BATCH_BYTES = 16 * 2**20
-_BATCH_REJECTS = 10_000
 
 
 class FileSource:
@@ -40,6 +39,8 @@ class FileSource:
                 raise UsageError(f"{path}: {cause}; check the source's path")
         self.paths = list_files(pipeline)
         """A record's partition is an index into these."""
+        self.names = [os.fsencode(path).decode(errors="backslashreplace") for path in self.paths]
+        """As rejected records give them. A name on disk need not be UTF-8."""
         self._sizes = [path.stat().st_size if path != STDIN and path.is_file() else None for path in self.paths]
         self._done = [0] * len(self.paths)
         self._sorted: tuple[int, int] | None = None
@@ -72,14 +73,13 @@ class FileSource:
             size = max(BLOCK // 16, BLOCK // len(self.paths))
             starts = [self._first_time(number) for number in range(len(self.paths))]
             parts = interleaved(starts, lambda number: self._read(number, size))
-        for part in _gathered(parts):
-            yield to_batch(part, self._pipeline, self._place)
+        yield from in_batches(parts, self._pipeline, self._place)
 
     def _place(self, number: int, line: int) -> dict[str, Any]:
-        return {"file": str(self.paths[number]), "line": line}
+        return {"file": self.names[number], "line": line}
 
     def _name(self, number: int) -> str:
-        return "standard input" if self.paths[number] == STDIN else str(self.paths[number])
+        return "standard input" if self.paths[number] == STDIN else self.names[number]
 
     def _in_turn(self) -> Iterator[Decoded]:
         for number in range(len(self.paths)):
@@ -161,18 +161,3 @@ def _blamed(reader: Format, tables: Iterable[Any], name: str) -> Iterator[Any]:
         if isinstance(error, StreamkitError | OSError) and not isinstance(error, ContractError):
             raise
         raise StreamkitError(f"{name}: the format {reader.name} failed: {explained(error)}") from error
-
-
-def _gathered(parts: Iterator[Decoded]) -> Iterator[Decoded]:
-    """Joins small parts, since the engine has a cost for each key of each batch."""
-    held: list[Decoded] = []
-    rows = size = rejects = 0
-    for part in parts:
-        if len(part.rows) or part.rejected:
-            held.append(part)
-            rows, size, rejects = rows + len(part.rows), size + part.rows.nbytes, rejects + len(part.rejected)
-        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES or rejects >= _BATCH_REJECTS:
-            yield joined(held)
-            held, rows, size, rejects = [], 0, 0, 0
-    if held:
-        yield joined(held)
