@@ -88,6 +88,14 @@ def content(texts: Array) -> Any:
     return texts.buffers()[2].slice(offsets[0], offsets[-1] - offsets[0])
 
 
+def initials(texts: Array) -> NDArray[np.uint8]:
+    """Each text's first byte, or 0 if it has none."""
+    starts, codes = offsets_of(texts), np.frombuffer(content(texts), np.uint8)
+    if not len(codes):
+        return np.zeros(len(texts), np.uint8)
+    return np.asarray(codes.take(starts[:-1] - starts[0], mode="clip") * (starts[1:] != starts[:-1]))
+
+
 def holds(texts: Array, character: str) -> bool:
     """Whether an ASCII character may occur in any of the texts."""
     return bool((np.frombuffer(content(texts), np.uint8) == ord(character)).any())

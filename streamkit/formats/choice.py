@@ -8,11 +8,14 @@ from streamkit.config.pipeline import Pipeline
 
 COMPRESSED = (".gz", ".gzip", ".zst", ".zstd")
 _FOREIGN = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
-    b"BZh91AY": "compressed with bzip2; unpack it, or use gzip or zstd",
-    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip or zstd",
-    b"Obj\x01": "an Avro container; convert it to Parquet or JSON Lines",
+    rb"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save the sheet as CSV",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
+    rb"(?s).{257}ustar(?:\x0000|  \x00)": "a tar archive; unpack it, and name the folder",
+    rb"BZh\d1AY": "compressed with bzip2; unpack it, or use gzip or zstd",
+    rb"\xfd7zXZ": "compressed with xz; unpack it, or use gzip or zstd",
+    rb"Obj\x01": "an Avro container; convert it to Parquet or JSON Lines",
+    rb"ARROW1\x00": "an Arrow or Feather file; convert it to Parquet",
+    rb"SQLite format 3\x00": "a SQLite database; export the table as CSV",
 }
 
 
@@ -39,5 +42,5 @@ def by_content(start: bytes) -> str:
 def refuse_foreign(name: str, start: bytes) -> None:
     """Names the kinds of file that people often try, and that would otherwise fail as text in a wrong encoding."""
     for magic, kind in _FOREIGN.items():
-        if start.startswith(magic):
+        if re.match(magic, start):
             raise UsageError(f"{name}: this is {kind}")

@@ -88,7 +88,7 @@ def _delimiters(request: ReadRequest) -> tuple[str, ...]:
     return (request.delimiter,) if request.delimiter else DELIMITERS
 
 
-def _split(texts: list[str], delimiter: str) -> tuple[list[str], int]:
+def split(texts: list[str], delimiter: str) -> tuple[list[str], int]:
     """The cells of the first record, and its number of lines."""
     reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=delimiter != " ")
     try:
@@ -100,10 +100,10 @@ def _split(texts: list[str], delimiter: str) -> tuple[list[str], int]:
 def _candidates(texts: list[str], index: int, request: ReadRequest) -> Iterator[_Candidate]:
     wanted = [fields.loose(field) for field in request.fields]
     for delimiter in _delimiters(request):
-        names, length = _split(texts[index : index + _WRAPPED], delimiter)
+        names, length = split(texts[index : index + _WRAPPED], delimiter)
         record = "".join(texts[index : index + length])
         if record.count('"') % 2 and length > 1:
-            names, length = _split(texts[index : index + 1], delimiter)
+            names, length = split(texts[index : index + 1], delimiter)
         known = set(map(fields.loose, names))
         # With one column, any delimiter would do that its numbers do not hold.
         header = Header(delimiter if len(names) > 1 or request.delimiter else "\t", names)
@@ -111,10 +111,12 @@ def _candidates(texts: list[str], index: int, request: ReadRequest) -> Iterator[
 
 
 def _given(request: ReadRequest, columns: tuple[str, ...], first: list[str], index: int) -> tuple[Header, int]:
-    split = {delimiter: _split(first, delimiter)[0] for delimiter in _delimiters(request)}
-    fitting = (each for each, cells in split.items() if len(cells) >= len(columns) and not any(cells[len(columns) :]))
-    delimiter = next(fitting, None) or max(reversed(split), key=lambda each: len(split[each]))
-    repeated = list(map(fields.loose, split[delimiter])) == list(map(fields.loose, columns))
+    cells_by = {delimiter: split(first, delimiter)[0] for delimiter in _delimiters(request)}
+    fitting = (
+        each for each, cells in cells_by.items() if len(cells) >= len(columns) and not any(cells[len(columns) :])
+    )
+    delimiter = next(fitting, None) or max(reversed(cells_by), key=lambda each: len(cells_by[each]))
+    repeated = list(map(fields.loose, cells_by[delimiter])) == list(map(fields.loose, columns))
     return Header(delimiter, list(columns)), index + repeated
 
 

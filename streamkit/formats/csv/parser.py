@@ -10,8 +10,21 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamkit.api import Malformed, ReadRequest, StreamkitError, Table
-from streamkit.formats.arrow import Array, Mask, content, holds, mask, matching, offsets_of, only, undecodable, whole
+from streamkit.formats.arrow import (
+    Array,
+    Mask,
+    content,
+    holds,
+    initials,
+    mask,
+    matching,
+    offsets_of,
+    only,
+    undecodable,
+    whole,
+)
 from streamkit.formats.csv.header import Header, find_header, positions
+from streamkit.formats.csv.later import joined, later_headers
 from streamkit.formats.csv.records import Grammar
 from streamkit.formats.csv.totals import TOTALS, Totals
 from streamkit.formats.cutter import blocks, read_lines
@@ -49,8 +62,20 @@ class CsvParser:
             self._body, before = _Body(found[0], self._request, self._live), before + found[1]
         if before == len(lines):
             return None, before
-        table, taken = self._body.parse(lines.slice(before), first_line + before, final)
+        table, taken = self._below(self._body, lines.slice(before), first_line + before, final)
         return table, before + taken
+
+    def _below(self, body: "_Body", lines: Array, first_line: int, final: bool) -> tuple[Table, int]:
+        table, taken = body.parse(lines, first_line, final)
+        tables, start = [], 0
+        for row, header in later_headers(table, lines, first_line, body.header, self._request):
+            tables.append(body.parse(lines[start:row], first_line + start, True)[0])
+            body, start = _Body(header, self._request, self._live), row + 1
+        if not tables:
+            return table, taken
+        self._body = body
+        table, taken = body.parse(lines.slice(start), first_line + start, final)
+        return joined([*tables, table]), start + taken
 
 
 def _single_spaced(lines: Array) -> Array:
@@ -181,9 +206,7 @@ class _Body:
 
     def _blank(self, cells: Array, lines: Array) -> Mask:
         """Only a line whose first wanted cell is null or begins like nothing can be blank."""
-        starts, text = offsets_of(cells), np.frombuffer(content(cells), np.uint8)
-        initials = text.take(starts[:-1] - starts[0], mode="clip") if len(text) else np.zeros(len(cells), np.uint8)
-        rows = np.flatnonzero(_BEGINS_BLANK[initials] | (starts[1:] == starts[:-1]))
+        rows = np.flatnonzero(_BEGINS_BLANK[initials(cells)])
         blank = np.zeros(len(lines), bool)
         blank[rows] = matching(lines.take(rows), self._grammar.blank)
         return blank

@@ -1,13 +1,18 @@
 import gzip
+import os
 import re
+import tarfile
 from types import SimpleNamespace
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from streamkit.api import SECOND, Format, StreamkitError, Table, UsageError, hookimpl
-from streamkit.config.load import load
-from streamkit.topics.files import interleave, list_files, sorting
+from streamkit.config.load import build, load
+from streamkit.engine.finished import FinishedEngine
+from streamkit.engine.host import LocalHost
+from streamkit.topics.files import FileSource, batching, interleave, list_files, sorting
 from tests.engine.recording import Recorder, registry_of
 from tests.folder import ROOT
 from tests.formats import reading
@@ -100,7 +105,8 @@ def test_a_source_that_would_take_in_the_sink_is_refused(folder, source):
     folder.jsonl("in.jsonl", [{"v": 1}])
     summaries = {"s": {"type": "max-error", "value": "v", "buckets": 1}}
     pipeline = folder.pipeline(source={"file": source}, summaries=summaries, sink={"file": "out.jsonl"})
-    assert "out.jsonl" in folder.streamkit("run", pipeline, status=2).stderr
+    for command in ("check", "run"):
+        assert "out.jsonl" in folder.streamkit(command, pipeline, status=2).stderr
 
 
 @pytest.mark.parametrize("suffix", PACKERS)
@@ -117,3 +123,56 @@ def test_standard_input_is_sniffed_and_can_be_sorted(folder, text):
     flags = ["--value", "v", "--buckets", 2, "--time", "t", "--flat", "-o", "out.jsonl"]
     folder.streamkit("summarize", "max-error", "-", *flags, stdin=text)
     assert [(row["last"], row["value"]) for row in folder.lines("out.jsonl")] == [(1, 0), (2, 1.5)]
+
+
+@pytest.mark.parametrize("window", ["2s", {"size": "10s", "step": "1s"}, {"records": 2}])
+@pytest.mark.parametrize("gap", [1, 1000])
+def test_a_batch_begins_only_so_many_windows(folder, monkeypatch, window, gap):
+    monkeypatch.setattr(batching, "WINDOWS", 40)
+    folder.write("in.csv", "k,t,v\na,soon,0\n" + "".join(f"{'ab'[i % 2]},{i * gap},{i}\n" for i in range(1000)))
+    sections = {"source": {"file": "in.csv"}, "key": "k", "time": "t", "window": window, "summaries": reading.VALUES}
+    pipeline = build(sections, folder.path / "test.yaml", registry=reading.REGISTRY)
+    with FileSource(pipeline) as source:
+        batches = list(source.batches(sort=False))
+    found = reading.found_in(batches)
+    assert (found.values, list(found.faults)) == (list(range(1000)), [2])
+    engine = FinishedEngine(pipeline, LocalHost())
+    results = [len(engine.step(batch).lines) for batch in batches]
+    assert 30 <= max(results) <= 60
+
+
+def test_a_file_whose_name_is_not_utf8_can_have_rejects(folder):
+    folder.write("in/a.csv", "v\n")
+    folder.write(os.fsdecode(b"in/caf\xe9.csv"), "v\n1\n2\nhot\n")
+    folder.streamkit("summarize", "max-error", "in", "--value", "v", "--buckets", 1, "-o", "out.jsonl")
+    assert [line["source"] for line in folder.lines("out.rejected.jsonl")] == [{"file": "in/caf\\xe9.csv", "line": 4}]
+
+
+@pytest.mark.parametrize("compression", ["", "gz"])
+def test_a_tar_archive_is_not_taken_for_its_first_file(folder, compression):
+    with tarfile.open(folder.path / "in.tar", f"w:{compression}") as archive:
+        archive.add(folder.path / folder.write("a.csv", "t,v\n1,2\n"))
+    with pytest.raises(UsageError, match="a tar archive; unpack it"):
+        read_all(folder.path, "in.tar")
+
+
+def test_parquet_as_pandas_partitions_it(tmp_path):
+    keys = ["a/b", "007", None, "007"]
+    pq.write_to_dataset(pa.table({"k": keys, "v": [1, 2, 3, 4]}), tmp_path / "in", partition_cols=["k"])
+    found = read_all(tmp_path, "in", key="k")
+    assert sorted((record.value, record.key) for record in found.records) == [(1, "a/b"), (2, "007"), (4, "007")]
+    assert "needs a key" in found.faults[1]
+
+
+def test_whole_numbers_that_were_saved_as_floats_are_keys_in_digits(tmp_path):
+    pq.write_table(pa.table({"k": [12345678901.0, float("nan"), 1.5, None], "v": [1] * 4}), tmp_path / "in.parquet")
+    found = read_all(tmp_path, "in.parquet", key="k")
+    assert ([record.key for record in found.records], list(found.faults)) == (["12345678901", "1.5"], [2, 4])
+
+
+def test_a_period_of_pandas_is_not_taken_for_an_epoch_number(tmp_path):
+    period = pa.field("t", pa.int64(), metadata={"ARROW:extension:name": "pandas.period"})
+    period = period.with_metadata({**period.metadata, b"ARROW:extension:metadata": b'{"freq": "M"}'})
+    pq.write_table(pa.table([[648], [1]], pa.schema([period, ("v", pa.int64())])), tmp_path / "in.parquet")
+    with pytest.raises(UsageError, match="to_timestamp"):
+        read_all(tmp_path, "in.parquet", time="t")
