@@ -65,7 +65,8 @@ def conditions(flags: list[str]) -> dict[str, Any]:
         low, dots, high = value.partition("..")
         if not equals or (field in where and (dots or isinstance(where[field], dict))):
             raise UsageError("--where takes FIELD=VALUE, once for each value, or FIELD=MIN..MAX, once for each field")
-        where[field] = {"min": low or None, "max": high or None} if dots else [*where.get(field, []), value or None]
+        choice = {"": None, "true": True, "false": False}.get(value.lower(), value)  # as in YAML
+        where[field] = {"min": low or None, "max": high or None} if dots else [*where.get(field, []), choice]
     return where
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from os.path import realpath
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 from streamkit.api import SECOND, Settings, UsageError, suggest
 from streamkit.config.pipeline import Pipeline, SummarySpec
 from streamkit.config.problems import Place, SettingError, checked_settings, first_problem
+from streamkit.config.section import is_stream
 from streamkit.config.sections import NAME, Document, Sink, SummarySection
 from streamkit.config.source import KAFKA_KEY, KAFKA_TIMESTAMP, Time
 from streamkit.config.yaml_file import YamlFile
@@ -42,6 +44,8 @@ def build(given: Any, path: Path, *, live: bool = False, registry: Registry | No
     summaries = {label: _summary(registry, label, section) for label, section in document.summaries.items()}
     for spec in summaries.values():
         _check_needs(spec, timed=bool(time), endless=bool(live or document.source.kafka) and not window)
+        if spec.overrides and not document.key:
+            raise SettingError(("summaries", spec.name, "overrides"), "it needs key, the field whose values it lists")
     for setting in ("idle", "emit_every"):
         if getattr(document, setting) == 0:
             raise SettingError((setting,), "it must be longer than 0")
@@ -152,28 +156,26 @@ def _connected(document: Document, role: str) -> Sink | None:
 
 
 def _beside(sink: Sink) -> Sink:
-    if sink.file and not _is_stream(sink.file):
+    if sink.file and not is_stream(sink.file):
         return Sink.model_construct(file=sink.file.parent / f"{sink.file.stem}.rejected.jsonl")
     if sink.kafka:
         return Sink.model_construct(kafka=sink.kafka.model_copy(update={"topic": f"{sink.kafka.topic}.rejected"}))
     return Sink()
 
 
-def _is_stream(file: Path) -> bool:
-    return file.parent in (Path("/dev"), Path("/dev/fd")) or file.is_fifo()
-
-
 def _check_places(pipeline: Pipeline, path: Path) -> None:
     """No two parts may share a file or topic. What a glob or folder matches is checked when it is listed."""
     source = pipeline.source
-    used: dict[object, str] = {(source.folder / file.expanduser()).resolve(): "the source" for file in source.file}
-    used[path.resolve()] = "the pipeline file"
+    used: dict[object, str] = {realpath(source.folder / file): "the source" for file in source.file}
+    used[realpath(path)] = "the pipeline file"
     if source.kafka:
         used[source.kafka.servers, source.kafka.topic] = "the source"
         used.setdefault((source.kafka.servers, f"{pipeline.name}.state"), "the topic of the state")
     for role, sink in (("sink", pipeline.sink), ("rejected", pipeline.rejected), ("metrics", pipeline.metrics)):
-        if sink and (
-            target := sink.file.resolve() if sink.file else sink.kafka and (sink.kafka.servers, sink.kafka.topic)
+        if (
+            sink
+            and sink.file != Path(os.devnull)
+            and (target := realpath(sink.file) if sink.file else sink.kafka and (sink.kafka.servers, sink.kafka.topic))
         ):
             if target in used:
                 label = sink.file or (sink.kafka and sink.kafka.topic)

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, field_validator, model_validator
 
 from streamkit.api import Count, Duration, FieldName, Number
 from streamkit.config.http import Http
@@ -13,6 +13,13 @@ from streamkit.config.source import Source, Time
 
 MAX_STEPS = 100
 NAME = r"^[A-Za-z0-9_][A-Za-z0-9._-]{0,199}$"
+_TABLES: dict[str, Literal["csv", "tsv", "parquet"]] = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
 
 
 class Window(Section):
@@ -57,6 +64,8 @@ Choice = bool | str | None
 
 
 def _choices(given: Any) -> Any:
+    if given == []:
+        raise ValueError("the list is empty, so no record could pass")
     if isinstance(given, dict):
         return given
     return (
@@ -91,12 +100,16 @@ class Sink(Section):
 
     @property
     def format(self) -> Literal["jsonl", "csv", "tsv", "parquet"]:
-        formats: dict[str, Literal["csv", "tsv", "parquet"]] = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet"}
-        return formats.get(self.file.suffix.lower(), "jsonl") if self.file else "jsonl"
+        return _TABLES.get(self.file.suffix.lower(), "jsonl") if self.file else "jsonl"
 
     @property
     def is_flat(self) -> bool:
         return self.flat or self.format != "jsonl"
+
+    @field_validator("file", mode="before")
+    @classmethod
+    def _dash(cls, given: Any) -> Any:
+        return None if str(given) == "-" else given
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

@@ -61,3 +61,9 @@ def test_a_terminal_gets_a_table_a_sparkline_and_the_certificate(folder):
 def test_a_sparkline_keeps_a_spike_narrower_than_a_character():
     buckets = [(0, 499, 0), (500, 500, 9), (501, 999, 0)]
     assert sparkline([{"first": a, "last": b, "value": value} for a, b, value in buckets], 4) == "▁▁█▁"
+
+
+def test_where_reads_true_as_yaml_does_and_a_dash_is_standard_output(folder):
+    folder.write("in.csv", "ok,v\nTrue,1\nFalse,2\nTRUE,3\n")
+    assert json.loads(folder.streamkit(*SHAPE, "--where", "ok=true", "-o", "-").stdout)["count"] == 2
+    assert [path.name for path in folder.path.iterdir()] == ["in.csv"]

@@ -54,6 +54,7 @@ def test_variables_are_values_and_never_yaml(loaded, monkeypatch):
 def test_scalars_keep_their_spelling(loaded):
     spec = loaded(
         with_summary("type: max-error, value: no, buckets: 010, epsilon: 1e-2, overrides: {007: {buckets: 2}}")
+        + "key: k"
     )
     spec = spec.summaries["s"]
     assert (spec.settings.value, spec.settings.buckets, spec.settings.epsilon) == ("no", 10, 0.01)
@@ -65,9 +66,16 @@ def test_anchors_and_merges(loaded):
     assert [spec.settings.buckets for spec in loaded(text).summaries.values()] == [4, 8]
 
 
-@pytest.mark.parametrize("device", ["/dev/null", "/dev/stdout"])
+@pytest.mark.parametrize("device", ["/dev/null", "/dev/stdout", "'-'"])
 def test_rejects_go_to_standard_error_when_the_sink_is_a_device(loaded, device):
     assert loaded(FILES + f"sink: {{file: {device}}}").rejected.file is None
+
+
+def test_a_tilde_is_a_home_folder_only_where_there_is_one(loaded, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    pipeline = loaded(SUMMARY + "source: {file: [~/in.csv, ~old.csv]}\nsink: {file: ~new.pq}")
+    assert list(map(str, pipeline.source.file)) == ["/home/me/in.csv", "~old.csv"]
+    assert (pipeline.sink.file, pipeline.sink.format) == (tmp_path / "~new.pq", "parquet")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -109,6 +117,8 @@ def test_as_windows_saves_it(loaded, encoding):
         (with_summary("type: max-error, value: v, buckets: 4, where: {a: {mn: 1}}"), "did you mean 'min'"),
         (with_summary("type: max-error, value: v, buckets: 4, overrides: {a: {value: w}}"), "cannot read other fields"),
         (with_summary("type: max-error, value: v, buckets: 4, overrides: {a: {buckets: 0}}"), "overrides.a.buckets"),
+        (with_summary("type: max-error, value: v, buckets: 4, overrides: {a: {buckets: 2}}"), "it needs key"),
+        (with_summary("type: max-error, value: v, buckets: 4, where: {a: []}"), "no record could pass"),
         (with_summary("type: k-center, point: [a, b, c], k: 2, metric: haversine"), "haversine takes 2"),
         (with_summary("type: k-center, point: p, k: 2, metric: euclidian"), "did you mean 'euclidean'"),
     ],

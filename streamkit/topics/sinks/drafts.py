@@ -13,6 +13,7 @@ import msgspec
 from streamkit.api import StreamkitError, UsageError
 from streamkit.batch import Line
 from streamkit.config.pipeline import Pipeline
+from streamkit.config.section import is_stream
 from streamkit.config.sections import Sink
 from streamkit.topics.sinks.encoders import encoder_for
 
@@ -95,6 +96,4 @@ def _replaceable(path: Path) -> Path | None:
     """The file to replace, behind any links. `None` for a device or a pipe, which is written to instead."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder; name a file to write, such as {path / 'summaries.jsonl'}")
-    if path.absolute().is_relative_to("/dev") and not path.absolute().is_relative_to("/dev/shm"):
-        return None
-    return None if path.exists() and not path.is_file() else path.resolve()
+    return None if is_stream(path) or (path.exists() and not path.is_file()) else path.resolve()
