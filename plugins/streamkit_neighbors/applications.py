@@ -12,6 +12,7 @@ from streamkit_neighbors.forest import first_edges, join, linkage, number_by_fir
 from streamkit_neighbors.index import Index
 from streamkit_neighbors.native import Array, entry
 from streamkit_neighbors.space import Space, exact, gap, runnable
+from streamkit_neighbors.tree.blocks import Tree
 from streamkit_neighbors.tree.layout import (
     blocks_in_order,
     find_hosts,
@@ -24,6 +25,7 @@ from streamkit_neighbors.tree.layout import (
 _SLACK = 3.0
 _KNOWN = 6
 """The nearest points, itself among them, that each finds before Borůvka's rounds. They settle the first few."""
+_NOTHING_KNOWN = np.empty((0, 0)), np.empty((0, 0), np.int64)
 
 
 class SpanningTree(NamedTuple):
@@ -78,7 +80,7 @@ class Analyst:
     def spanning_tree(self) -> SpanningTree:
         twins = np.flatnonzero(self._hosts != np.arange(self.count))
         rounds = [(np.column_stack([self._hosts[twins], twins]), np.zeros(len(twins)))]
-        rounds += self._boruvka(self._hosts.copy(), math.inf, self._nearest(_KNOWN))
+        rounds += self._boruvka(self._hosts.copy(), self._order, math.inf, self._nearest(_KNOWN))
         edges, distances = (np.concatenate(parts) for parts in zip(*rounds, strict=True))
         order = np.argsort(distances)
         if (np.diff(distances[order]) == 0).any():
@@ -101,8 +103,11 @@ class Analyst:
         self.index.answer(ask, self._order, weights, first_row=0)
         is_core = ask.rows[self._hosts] >= min_points
         labels = np.where(is_core, self._hosts, ABSENT)
-        self._join_families(labels, radius)
-        self._boruvka(labels, radius, (np.empty((self.count, 0)), np.empty((self.count, 0), np.int64)))
+        if self._tree:
+            self._join_families(self._tree, labels, radius)
+            # One point of each family joins most of them. The others then have little to look at.
+            self._boruvka(labels, self._order[labels[self._order] == self._order], radius)
+        self._boruvka(labels, self._order[is_core[self._order]], radius)
         others = self._order[~is_core[self._order]]
         border = asks.nearest(self.points, 1, radius)._replace(labels=labels, own=labels)
         self._answer_labelled(border, others)
@@ -167,18 +172,18 @@ class Analyst:
             label_subtrees(self._tree.blocks, self._blocks, ask.labels, subtrees)
         self.index.answer(ask, order, subtrees, first_row=0)
 
-    def _join_families(self, labels: Array, radius: float) -> None:
+    def _join_families(self, tree: Tree, labels: Array, radius: float) -> None:
         """Joins core points to their parents where that is near enough, which spares most rounds."""
-        if self._tree:
-            children = self._order[1:]
-            parents = rows_at(self._tree, self._tree.ups[self._tree.links["slot"][children] >> 2])
-            found = np.empty(len(children))
-            runnable(_measure, self.index.space)(self.index.space, self.points, children, self.points, parents, found)
-            near = (found <= radius) & (labels[children] != ABSENT) & (labels[parents] != ABSENT)
-            join(labels, np.column_stack([children[near], parents[near]]))
+        children = self._order[1:]
+        parents, found = rows_at(tree, tree.ups[tree.links["slot"][children] >> 2]), np.empty(len(children))
+        runnable(_measure, self.index.space)(self.index.space, self.points, children, self.points, parents, found)
+        near = (found <= radius) & (labels[children] != ABSENT) & (labels[parents] != ABSENT)
+        join(labels, np.column_stack([children[near], parents[near]]))
 
-    def _boruvka(self, labels: Array, radius: float, known: tuple[Array, Array]) -> list[tuple[Array, Array]]:
-        """Joins components, in `labels`, by their shortest edges up to `radius`. Gives the edges of each round.
+    def _boruvka(
+        self, labels: Array, active: Array, radius: float, known: tuple[Array, Array] = _NOTHING_KNOWN
+    ) -> list[tuple[Array, Array]]:
+        """Joins components, in `labels`, by their shortest edges from `active` points. Gives the edges of each round.
 
         A point searches again only when its nearest outsider, and all its `known` nearest, have joined it, and what it
         has learnt leaves it a chance.
@@ -186,7 +191,7 @@ class Analyst:
         ask = asks.nearest(self.points, 1)._replace(labels=labels, own=labels)
         ask = ask._replace(best=np.empty(self.count), floors=np.zeros(self.count), slack=_SLACK)
         ask.rows[:] = -1
-        active, rounds = self._order[labels[self._order] != ABSENT], []
+        rounds = []
         searchers, edges, lengths = np.empty_like(active), np.empty((self.count, 2), np.int64), np.empty(self.count)
         ascending = np.sort(active)  # which reads the arrays in runs
         while len(active):
