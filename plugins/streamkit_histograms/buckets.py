@@ -35,6 +35,18 @@ def bucket_times(buckets: Sequence[Result]) -> NDArray[np.int64] | None:
     return parse_times([bucket[end] for bucket in buckets for end in ("first_time", "last_time")]).reshape(-1, 2)
 
 
+def histogram_span(result: Result) -> tuple[int, int] | None:
+    """The `time_span` of a histogram."""
+    times = bucket_times(result["buckets"])
+    return None if times is None else (times.item(0), times.item(-1))
+
+
+def rising_times(buckets: Sequence[Result]) -> NDArray[np.int64] | None:
+    """`bucket_times`, or `None` if they step back, as those of a live key's parts may: no run of them has a span."""
+    times = bucket_times(buckets)
+    return None if times is None or (times[1:, 0] < times[:-1, 1]).any() else times
+
+
 def chained(parts: Sequence[Summary]) -> list[Result]:
     """The buckets of consecutive histograms, with positions that run on across them."""
     buckets, offset = [], 0

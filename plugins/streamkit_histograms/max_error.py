@@ -20,7 +20,7 @@ from streamkit.api import (
     ThresholdAlgorithm,
     ValueSettings,
 )
-from streamkit_histograms.buckets import add_times, bucket_columns, bucket_times, chained, deviations
+from streamkit_histograms.buckets import add_times, bucket_columns, chained, deviations, histogram_span, rising_times
 from streamkit_histograms.plots import plot_max_error
 
 _NONE = np.empty(0, np.int64)
@@ -124,6 +124,10 @@ class MaxError(ThresholdAlgorithm[MaxErrorSettings]):
         return Summary(len(values), result, Certificate(error, proven))
 
     @classmethod
+    def time_span(cls, result: Result) -> tuple[int, int] | None:
+        return histogram_span(result)
+
+    @classmethod
     def merge_results(cls, settings: MaxErrorSettings, parts: Sequence[Summary]) -> Summary:
         pieces = chained(parts)
         lows, highs = (np.array([piece[end] for piece in pieces], np.float64) for end in ("min", "max"))
@@ -132,7 +136,7 @@ class MaxError(ThresholdAlgorithm[MaxErrorSettings]):
         ends, shapes, error, proven = _kernels().solve(lows, highs, settings.buckets)
         carried = _kernels().solve(lows, highs, len(pieces))[2]
         bounds = [part.certificate.lower_bound or 0.0 for part in parts if part.certificate]
-        times = bucket_times(pieces)
+        times = rising_times(pieces)
         result = _histogram(
             [(pieces[first]["first"], pieces[last]["last"]) for first, last in ends.tolist()],
             shapes.tolist(),

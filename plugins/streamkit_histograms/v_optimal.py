@@ -26,7 +26,7 @@ from streamkit.api import (
     Summary,
     ValueSettings,
 )
-from streamkit_histograms.buckets import add_times, bucket_columns, bucket_times, chained, deviations
+from streamkit_histograms.buckets import add_times, bucket_columns, chained, deviations, histogram_span, rising_times
 from streamkit_histograms.plots import plot_v_optimal
 
 _LARGEST = 1e140
@@ -103,6 +103,10 @@ class VOptimal(BlockSummarizer[VOptimalSettings]):
             return deviations(result, records) ** 2
 
     @classmethod
+    def time_span(cls, result: Result) -> tuple[int, int] | None:
+        return histogram_span(result)
+
+    @classmethod
     def merge_results(cls, settings: VOptimalSettings, parts: Sequence[Summary]) -> Summary:
         from streamkit_histograms.atoms import best_cuts, cut_bound, grouped, rounded_down
 
@@ -122,7 +126,7 @@ class VOptimal(BlockSummarizer[VOptimalSettings]):
         within = sum(part.certificate.lower_bound or 0 for part in parts if part.certificate)
         between = max(0.0, math.sqrt(between) - math.sqrt((counts * drift**2).sum())) ** 2
         bound = cut_bound(atoms, settings.buckets, rounded_down(within + between, counts.sum()))
-        whole = _written(buckets, _spans(bucket_times(written), starts), max(bound, rounded_down(within, len(parts))))
+        whole = _written(buckets, _spans(rising_times(written), starts), max(bound, rounded_down(within, len(parts))))
         drifts = np.add.reduceat(counts * drift, starts) / buckets[:, 0]
         for bucket, mean_drift in zip(whole.result["buckets"], drifts.tolist(), strict=True):
             bucket["drift"] = mean_drift + math.ulp(bucket["value"])

@@ -69,6 +69,11 @@ class SummaryType(Generic[S]):
         raise UnsupportedError(f"written summaries of the type {cls.name} cannot be merged")
 
     @classmethod
+    def time_span(cls, result: Result) -> tuple[int, int] | None:
+        """For `merge`, where order matters: the nanoseconds of the first and last record, if the result has times."""
+        return None
+
+    @classmethod
     def flatten(cls, result: Result) -> list[Result]:
         """The rows of a table: by default one for each item of the result's list of dicts, with its other fields."""
         for name, items in result.items():

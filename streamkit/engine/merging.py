@@ -1,13 +1,16 @@
 """Combines written summaries of one name and key."""
 
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
-from streamkit.api import Certificate, StreamkitError, Summary, UsageError, parse_times
+import numpy as np
+
+from streamkit.api import Certificate, StreamkitError, Summary, UsageError, format_times, parse_times
 from streamkit.batch import Line
 from streamkit.config.problems import checked_settings
 from streamkit.engine.lines import summary_id, written_certificate
-from streamkit.registry import Registry
+from streamkit.registry import Kind, Registry
 from streamkit.vetting import ContractError, vetted_summary
 
 
@@ -17,7 +20,8 @@ def merged(lines: list[Line], registry: Registry) -> Line:
     kind = registry.types.find(lines[0]["type"])
     settings = checked_settings(registry, kind, lines[0]["settings"], ("settings",))
     try:
-        lines = _in_order(lines)
+        whole_files = not any(line["window"] or line["part"] for line in lines)
+        lines = _by_records(lines, kind) if whole_files else _by_windows(lines)
         parts = [_summary(line) for line in lines if line["count"]]
         whole = kind.declared.merge_results(settings, parts) if parts else _summary(lines[0])
         vetted_summary(whole, "merge_results")
@@ -79,10 +83,22 @@ def _extent(line: Line) -> tuple[float, float]:
     return start, end
 
 
-def _in_order(lines: list[Line]) -> list[Line]:
+def _by_records(lines: list[Line], kind: Kind) -> list[Line]:
+    """Summaries of whole files in the order of their records' times, or, without those, as they were named."""
+    empty = [line for line in lines if not line["count"]]
+    timed = [(span, line) for line in lines if line["count"] and (span := kind.declared.time_span(line["result"]))]
+    if len(empty) + len(timed) < len(lines):
+        return lines
+    timed.sort(key=itemgetter(0))
+    for (earlier, _), (later, _) in pairwise(timed):
+        if later[0] < earlier[1]:
+            a, b = (" to ".join(format_times(np.array(span))) for span in (earlier, later))
+            raise UsageError(f"cannot merge overlapping times, since {kind.name} needs records in order: {a} and {b}")
+    return [line for _, line in timed] + empty
+
+
+def _by_windows(lines: list[Line]) -> list[Line]:
     """Parts of one live pipeline share no record, unless they belong to sliding windows."""
-    if not any(line["window"] or line["part"] for line in lines):
-        return lines  # of whole files, which have no order but the one in which they were named
     in_parts = all(line["part"] and line["pipeline"] == lines[0]["pipeline"] for line in lines)
     if in_parts and "start" not in (lines[0]["window"] or ()):
         lines = sorted(lines, key=part_place)

@@ -135,6 +135,24 @@ def test_summaries_of_whole_files_are_merged_in_the_order_given_and_none_is_drop
     assert "different runs wrote" in folder.streamkit("report", "a.jsonl", "b.jsonl", status=2).stderr
 
 
+@pytest.mark.parametrize("name", ["shape", "squares"])
+def test_histograms_of_whole_files_are_merged_in_the_order_of_their_times(hours, name):
+    first, second, third = (line | {"window": None} for line in of(hours, name))
+    empty = first | {"count": 0, "missing": 2, "result": {"buckets": []}}
+    whole = merged([third, empty, first, second], installed())
+    assert (whole["result"], whole["missing"]) == (merged(of(hours, name), installed())["result"], 2)
+    with pytest.raises(UsageError, match=r"overlapping times.* to 1970-01-01T02:59:40Z and 1970-01-01T01:00:00Z to"):
+        merged([second, whole], installed())
+
+
+@pytest.mark.parametrize("name", ["shape", "squares"])
+def test_a_live_part_that_goes_back_in_time_leaves_no_false_times(hours, name):
+    first, second, _ = (line | {"window": None} for line in of(hours, name))
+    for parts, timed in (((first, second), True), ((second, first), False)):
+        whole = merged([line | {"part": f"0@{at}"} for at, line in enumerate(parts)], installed())
+        assert {"first_time" in bucket for bucket in whole["result"]["buckets"]} == {timed}
+
+
 def test_two_runs_over_one_window_are_refused_but_a_live_replay_is_a_version(hours):
     first, second, _ = of(hours, "shape")
     again = first | {"result": second["result"]}
