@@ -115,6 +115,13 @@ def test_a_flat_segment_may_use_all_of_its_tolerance(rng):
         assert len(segments(values, tolerance=tolerance)) == fewest(exact_points(values, None), tolerance, "constant")
 
 
+@pytest.mark.parametrize(("tolerance", "allowed"), [(0, 1e-9), (Fraction(1, 2), 0.500001)])
+def test_a_little_more_tolerance_wins_back_the_lines_that_no_double_has(rng, tolerance, allowed):
+    values, nanos = rng.integers(-1, 2, 300).cumsum().astype(float), np.arange(300) * 300 * 10**9
+    rows = segments(values, nanos, tolerance=allowed, shape="linear")
+    assert len(rows) == fewest(exact_points(values, nanos), tolerance, "linear")
+
+
 def test_exact_ramps_need_no_tolerance():
     values = np.r_[np.arange(5000) * 0.25, 7 - np.arange(5000) * 3.0]
     rows = segments(values, np.arange(10_000) * 2 * 10**9, tolerance=0, shape="linear")
