@@ -39,7 +39,7 @@ def noise(count: int) -> Points:
 
 
 def slide_tree(points: Points, keep: int) -> tuple[float, Points]:
-    """The mean time of a step, and the first step's distances. Each step asks for its new points' neighbours."""
+    """The mean time of a step, and all distances. Each step asks for its new points' neighbours."""
     tree, found = CoverTree(), []
     tree.insert(points[:keep])
     start = time.perf_counter()
@@ -151,18 +151,22 @@ def thread_rows() -> Iterator[Figure]:
 
 
 def batch_costs(keep: int, batches: int = 220) -> tuple[float, float]:
-    """The mean seconds and committed bytes for a batch of 1,000 records with a full window, as a pipeline works."""
+    """The mean seconds and committed bytes for a batch of 1,000 records with a full window, as a pipeline works.
+
+    Rows have one neighbour: writing more would cost the same for every `keep`, and hide the tree's growth.
+    """
     points, kind = clustered(keep + batches * STEP, 2), installed().types.find("neighbors")
-    settings = streamkit.summarizer("neighbors", keep=keep, nearest=K).settings
+    settings = streamkit.summarizer("neighbors", keep=keep, nearest=1).settings
     handle = LocalHandle(kind, settings, kind.start(settings))
-    handle.update(Records(0, {"data": points[:keep]}))
+    for at in range(0, keep, 10 * STEP):
+        handle.update(Records(at, {"data": points[at : at + 10 * STEP]}))
     stored, written, start = handle.pack(()).chunks, 0, time.perf_counter()
     for at in range(keep, len(points), STEP):
         rows = handle.update(Records(at, {"data": points[at : at + STEP]}))
         state, stored, _ = handle.pack(stored)
         written += len(state) + sum(len(chunk) for chunk in stored.values() if chunk)
     seconds = time.perf_counter() - start
-    expected = cKDTree(points[-keep - 1 : -1]).query(points[-1], K)[0]
+    expected = cKDTree(points[-keep - 1 : -1]).query(points[-1], [1])[0]
     np.testing.assert_allclose([found["distance"] for found in rows[-1].result["neighbors"]], expected, 1e-12)
     return seconds / batches, written / batches
 
