@@ -85,32 +85,39 @@ def nearest_center(
     (array([0, 1]), array([5., 1.]))
     """
     written = {"result": summary.result} if isinstance(summary, Summary) else summary
+    if not isinstance(written, dict):
+        raise ValueError(f"expected a summary, or a line of output parsed from JSON, not {type(written).__name__}")
+    if "centers" not in (result := written.get("result", written)):
+        raise ValueError(f"expected centers, not a result with {', '.join(result) or 'no fields'}")
     found = _find_metric(metric or written.get("settings", {}).get("metric"))
-    centers = _as_points([center["point"] for center in written.get("result", written)["centers"]], found)
+    centers = _as_points([center["point"] for center in result["centers"]], found)
     if not len(centers):
         raise ValueError("this summary has no centers")
+    _check_points(centers, found, "center")
     queries = _as_points(points, found)
     if len(queries):
         _check_points(queries, found)
     return _nearest(found, centers, queries)
 
 
-def _check_points(points: NDArray[Any], metric: Metric) -> None:
+def _check_points(points: NDArray[Any], metric: Metric, name: str = "point") -> None:
     if metric.kind == "vector":
         if points.ndim != 2 or not points.shape[1] or metric.width not in (None, points.shape[1]):
             raise ValueError(
-                f"points must have the shape (records, {metric.width or 'coordinates'}), not {points.shape}"
+                f"{name}s must have the shape (records, {metric.width or 'coordinates'}), not {points.shape}"
             )
         if not np.isfinite(points).all():
-            raise ValueError("a point holds NaN or an infinity")
+            raise ValueError(f"a {name} holds NaN or an infinity")
     for cause, mask in metric.invalid(points).items():
         if mask.any():
-            raise ValueError(f"point {mask.argmax()} is invalid: {cause}")
+            raise ValueError(f"{name} {mask.argmax()} is invalid: {cause}")
 
 
 def _find_metric(metric: str | Metric | Callable[[Any, Any], float] | None) -> Metric:
     if metric is None:
         raise ValueError("a result does not name its metric; give the one that it was made with, as in 'euclidean'")
+    if metric == "cosine":
+        raise ValueError("no centers are made with cosine, which is no true metric; use angular, which ranks alike")
     if isinstance(metric, str):
         if metric not in METRICS:
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamkit.api import SECOND, Cell, Records, Result, Summary, format_times, parse_times
+from streamkit.api import SECOND, Cell, Records, Result, Summary, format_times, parse_times, to_nanoseconds
 
 Buckets = Summary | Result | Sequence[Result]
 """A summary, a line of a pipeline's output, or the `result` of either; or a list of buckets or segments in order."""
@@ -73,7 +73,7 @@ def values_at(
 ) -> NDArray[np.float64]:
     """The values that a histogram, or a list of segments, gives to positions or to times.
 
-    `times` are `datetime64` or seconds since the epoch. A time between two buckets gets the last value of the earlier
+    `times` are dates or seconds since the epoch. A time between two buckets gets the last value of the earlier
     one, and a time that several share gets the latest. Anything before the first record or after the last gets NaN.
     Given both, positions choose the bucket and times the place on its line.
 
@@ -82,9 +82,11 @@ def values_at(
     array([ 5.,  3., nan])
     """
     buckets = _listed(summary)
-    nanos = None if times is None else _nanoseconds(times)
+    nanos = None if times is None else to_nanoseconds(times)
     if positions is not None:
-        return _at_positions(buckets, np.asarray(positions), nanos)
+        if (positions := np.asarray(positions)).dtype.kind not in "iuf":
+            raise ValueError("positions must be numbers; give dates as times=")
+        return _at_positions(buckets, positions, nanos)
     if nanos is None:
         raise ValueError("give positions or times")
     if not buckets:
@@ -101,10 +103,14 @@ def values_at(
 
 def _listed(given: Buckets) -> Sequence[Result]:
     found = given.result if isinstance(given, Summary) else given
-    if not isinstance(found, dict):
-        return [bucket for item in found for bucket in _listed(item)]
-    result = found.get("result", found)
-    return list(result.get("buckets", [result]))
+    if isinstance(found, dict):
+        result = found.get("result", found)
+        if "buckets" in result or result.keys() >= {"first", "last", "value"}:
+            return list(result.get("buckets", [result]))
+        raise ValueError(f"expected a histogram or segments, not a result with {', '.join(result) or 'no fields'}")
+    if isinstance(found, str | bytes) or not np.iterable(found):
+        raise ValueError(f"expected a summary, or a line of output parsed from JSON, not {type(found).__name__}")
+    return [bucket for item in found for bucket in _listed(item)]
 
 
 def _field(buckets: Sequence[Result], name: str) -> NDArray[Any]:
@@ -137,10 +143,3 @@ def _seconds(start: NDArray[np.int64], end: NDArray[np.int64]) -> NDArray[np.flo
     """Three centuries of nanoseconds overflow int64, so the difference is taken without a sign."""
     apart = np.subtract(np.maximum(start, end), np.minimum(start, end)).view(np.uint64) / SECOND
     return np.where(end < start, -apart, apart)
-
-
-def _nanoseconds(given: ArrayLike) -> NDArray[np.int64]:
-    times = np.asarray(given)
-    if times.dtype.kind in "iuf":
-        times = np.round(times * 1e6).astype("M8[us]")  # as `update` reads them
-    return times.astype("M8[ns]").view(np.int64)

@@ -12,7 +12,7 @@ from streamkit.api.results import Cell, Certificate, Chunk, Result, Row, State, 
 from streamkit.api.settings import Count, Epsilon, FieldName, Number, PointSettings, Settings, ValueSettings, named
 from streamkit.api.summarizer import Query, Summarizer, SummaryType
 from streamkit.api.threshold import ThresholdAlgorithm
-from streamkit.api.times import SECOND, Duration, format_times, parse_times
+from streamkit.api.times import SECOND, Duration, format_times, parse_times, to_nanoseconds
 
 __all__ = [
     "API_VERSION",
@@ -65,4 +65,5 @@ __all__ = [
     "named",
     "parse_times",
     "suggest",
+    "to_nanoseconds",
 ]

@@ -1,8 +1,10 @@
 """Times are int64 nanoseconds since the epoch, and durations are nanoseconds."""
 
 import re
+import warnings
 from fractions import Fraction
-from typing import Annotated
+from numbers import Real
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -59,3 +61,33 @@ def format_times(times: ArrayLike) -> list[str]:
 def parse_times(texts: list[str]) -> NDArray[np.int64]:
     """The inverse of `format_times`."""
     return np.array([text.removesuffix("Z") for text in texts], dtype="M8[ns]").view(np.int64)
+
+
+def to_nanoseconds(given: ArrayLike) -> NDArray[np.int64]:
+    """A caller's dates, with or without a zone, or seconds since the epoch. Raises `ValueError` on anything else.
+
+    A time that is missing, or outside the years 1700 to 2200, becomes the least int64.
+    """
+    try:
+        times = _moments(given)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError("times must be dates, or seconds since the epoch") from error
+    seconds = times.astype("M8[s]").view(np.int64)
+    inside = (seconds >= EARLIEST // SECOND) & (seconds < LATEST // SECOND)
+    return np.where(inside, times.astype("M8[ns]").view(np.int64), np.iinfo(np.int64).min)
+
+
+def _moments(given: Any) -> NDArray[np.datetime64]:
+    zoned = getattr(getattr(given, "dtype", None), "tz", None)  # pandas would make an object of each such time
+    times = np.asarray(given, f"M8[{given.dtype.unit}]" if zoned else None)
+    if times.dtype == object and any(isinstance(time, Real) for time in times.flat):
+        times = times.astype(np.float64)  # NumPy would read them as microseconds
+    if times.dtype.kind in "iuf":
+        seconds = np.clip(times.astype(np.float64), 2 * EARLIEST / SECOND, 2 * LATEST / SECOND)
+        return np.asarray(np.round(seconds * 1e6), "M8[us]")
+    if times.dtype.kind not in "MOUS":
+        raise TypeError(times.dtype)
+    if times.dtype.kind == "M":
+        return times
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that zones become UTC, as they should
+        return times.astype("M8[us]")

@@ -2,15 +2,13 @@
 
 import math
 import sys
-import warnings
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamkit.api import MAX_DIMENSIONS, Read
-from streamkit.api.times import EARLIEST, LATEST, SECOND
+from streamkit.api.times import EARLIEST, LATEST, to_nanoseconds
 
 _ID = Read("id", "text", (), optional=True)
 _NOT_TIMES = "times must be a column of datetime64, or of seconds since the epoch, from 1700 to 2200"
@@ -48,29 +46,12 @@ def ids_of(given: Any) -> NDArray[np.object_]:
 
 def times_of(given: Any) -> NDArray[np.int64]:
     try:
-        times = _moments(given)
-    except (TypeError, ValueError, OverflowError) as error:
+        times = to_nanoseconds(given)
+    except ValueError as error:
         raise ValueError(_NOT_TIMES) from error
-    seconds = times.astype("M8[s]").view(np.int64)
-    if times.ndim != 1 or ((seconds < EARLIEST // SECOND) | (seconds >= LATEST // SECOND)).any():
+    if times.ndim != 1 or ((times < EARLIEST) | (times >= LATEST)).any():
         raise ValueError(_NOT_TIMES)
-    return times.astype("M8[ns]").view(np.int64)
-
-
-def _moments(given: Any) -> NDArray[np.datetime64]:
-    zoned = getattr(getattr(given, "dtype", None), "tz", None)  # pandas would make an object of each such time
-    times = np.asarray(given, f"M8[{given.dtype.unit}]" if zoned else None)
-    if times.dtype == object and any(isinstance(time, Real) for time in times.flat):
-        times = times.astype(np.float64)  # NumPy would read them as microseconds
-    if times.dtype.kind in "iuf":
-        seconds = np.clip(times.astype(np.float64), 2 * EARLIEST / SECOND, 2 * LATEST / SECOND)
-        return np.asarray(np.round(seconds * 1e6), "M8[us]")
-    if times.dtype.kind not in "MOUS":
-        raise TypeError(times.dtype)
-    if times.dtype.kind == "M":
-        return times
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that zones become UTC, as they should
-        return times.astype("M8[us]")
+    return times
 
 
 def _require_batch(given: Any) -> None:

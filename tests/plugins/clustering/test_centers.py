@@ -41,6 +41,10 @@ def test_no_points():
         (RESULT, [[0, math.nan]], "euclidean", "NaN"),
         (RESULT, [[1, 1], [0, 0]], "angular", "point 1 is invalid: a zero vector"),
         (RESULT, "word", math.dist, "put it in a list"),
+        (RESULT, [[1, 1]], "cosine", "use angular"),
+        ({"centers": [{"point": [0, 0]}]}, [[1, 1]], "angular", "center 0 is invalid: a zero vector"),
+        ({"buckets": []}, [[0, 0]], "euclidean", "not a result with buckets"),
+        ('{"result": {}}', [[0, 0]], "euclidean", "parsed from JSON, not str"),
         ({"centers": []}, [[0, 0]], "euclidean", "no centers"),
     ],
 )

@@ -36,6 +36,14 @@ def test_a_time_between_buckets_gets_the_earlier_one(summary):
     assert_array_equal(values_at(summary, times=np.array(["1970-01-01T00:01:50"], "M8[s]")), [11])
 
 
+@pytest.mark.filterwarnings("error")
+def test_times_are_read_as_update_reads_them(summary):
+    assert_array_equal(values_at(summary, times=["1970-01-01T00:01:40Z", "1970-01-01T01:01:50+01:00"]), [2, 11])
+    assert values_at(summary, times=summary.result["buckets"][1]["first_time"]) == 11
+    wrapping = np.array([2**64 // SECOND + 101], "M8[s]")  # its nanoseconds would overflow into the first bucket
+    assert np.isnan([*values_at(summary, times=wrapping), *values_at(summary, times=[NAN, 1e30])]).all()
+
+
 def test_a_line_rises_per_second_and_stops_at_its_last_record():
     later = RAMP | {"first": 5, "last": 5, "first_time": "1970-01-01T00:01:00Z", "last_time": "1970-01-01T00:01:00Z"}
     assert_array_equal(values_at([RAMP, later], times=[10, 14, 20, 40, 60]), [1, 3, 6, 6, 1])
@@ -55,6 +63,10 @@ def test_no_buckets_give_no_values():
 @pytest.mark.parametrize(
     ("buckets", "where", "message"),
     [
+        ({"centers": []}, {"positions": [0]}, "not a result with centers"),
+        ('{"result": {}}', {"positions": [0]}, "parsed from JSON, not str"),
+        (RAMP, {"positions": np.array([2], "M8[s]")}, "give dates as times="),
+        (RAMP, {"times": ["noon"]}, "times must be dates"),
         (RAMP, {}, "give positions or times"),
         ([RAMP, RAMP | {"first": 0}], {"positions": [2]}, "positions begin again"),
         ([RAMP, RAMP | {"first_time": "1970-01-01T00:00:05Z"}], {"times": [12]}, "not in the order"),
