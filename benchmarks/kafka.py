@@ -40,7 +40,7 @@ def run() -> Iterator[Figure]:
         one = bench.ours()
         ours = one.seconds
         yield speed(WORK, "a bare aiokafka `getmany` loop, the limit", ours, bench.bare(), 0.4, 0.8)
-        yield speed(WORK, "Bytewax, at least once, folding only min, max and count", ours, bench.bytewax(), 2, 4)
+        yield speed(WORK, "Bytewax, at least once, only min, max and count, best of two", ours, bench.bytewax(), 2, 4)
         yield speed(WORK, "Quix Streams, two instances, likewise folding, one run", ours, bench.quix(), 10, 30)
         two, single = bench.ours(replicas=2).seconds, bench.ours(key="sensor").seconds
         yield speed(f"{WORK}, two replicas", "one replica, on the same cores", two, ours, None, None)
@@ -93,9 +93,7 @@ class _Bench:
                 "http": False,
             }
             (path := self._folder / "hourly.yaml").write_text(json.dumps(pipeline))
-            for replica in [_start([STREAMKIT, "run", path, "--drain"]) for _ in range(replicas)]:
-                said = replica.communicate()[1]
-                assert replica.returncode == 0, said
+            _finish([_start([STREAMKIT, "run", path, "--drain"]) for _ in range(replicas)])
 
         def result(line: dict) -> tuple:
             buckets = line["result"]["buckets"]
@@ -108,15 +106,13 @@ class _Bench:
         return best_of(lambda: command(arguments))[0]
 
     def bytewax(self) -> float:
-        """The better of one worker and two."""
+        """With one worker: two were slower, as threads and as processes."""
 
-        def once(workers: int) -> float:
-            places = ["env", f"SERVERS={self._servers}", f"SOURCE={self._source}"]
-            flow = [PEER_PYTHON, "-m", "bytewax.run", "bytewax_kafka:flow", "-w", str(workers)]
-            return self._checked(lambda sink: command([*places, f"SINK={sink}", *flow], cwd=PEERS), tuple).seconds
+        def once(sink: str) -> None:
+            places = ["env", f"SERVERS={self._servers}", f"SOURCE={self._source}", f"SINK={sink}"]
+            _finish([_start([*places, PEER_PYTHON, "-m", "bytewax.run", "bytewax_kafka:flow"])])
 
-        first, workers = min((once(workers), workers) for workers in (1, 2))
-        return min(first, once(workers), once(workers))
+        return min(self._checked(once, tuple).seconds for _ in range(2))
 
     def quix(self) -> float:
         """It has no end of input, so it is timed until it has committed every hour but the last."""
@@ -138,7 +134,13 @@ class _Bench:
 
 
 def _start(arguments: Sequence[str | Path]) -> subprocess.Popen[str]:
-    return subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(arguments, cwd=PEERS, stderr=subprocess.PIPE, text=True)
+
+
+def _finish(processes: list[subprocess.Popen[str]]) -> None:
+    for process in processes:
+        said = process.communicate()[1]
+        assert process.returncode == 0, said
 
 
 def _cpu_of_children() -> float:
