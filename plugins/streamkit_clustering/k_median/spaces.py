@@ -1,8 +1,10 @@
 """The three searches that `k-median` needs, compiled for the bundled metrics and in Python for any other."""
 
 import math
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
@@ -130,10 +132,8 @@ class _CompiledSpace(Space):
     def beside(self, job: Callable[[], T], points: Points) -> Callable[[], T]:
         if not _threaded(points):
             return job
-        pool = ThreadPoolExecutor(1, "streamkit-k-median")
-        started = pool.submit(job)
-        pool.shutdown(wait=False)
-        return started.result
+        started = _helpers().submit(job)
+        return lambda: job() if started.cancel() else started.result()  # on a busy machine it may not have begun
 
     def table(self, points: Points) -> Floats:
         return self.metric.pairwise(points, points)
@@ -155,6 +155,15 @@ class _CompiledSpace(Space):
 
 def space_of(metric: Metric) -> Space:
     return Space(metric) if metric.code is None else _CompiledSpace(metric, metric.code)
+
+
+@cache
+def _helpers() -> ThreadPoolExecutor:
+    """Threads that last, since starting one can take as long as its job."""
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS - 1, "streamkit-k-median")
+
+
+os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 def _threaded(points: Points) -> bool:

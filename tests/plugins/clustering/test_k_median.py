@@ -1,6 +1,8 @@
 """`k-median` against every choice of centers."""
 
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numba
@@ -11,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 import streamkit
 from streamkit.distances import METRICS
-from streamkit_clustering.k_median import KMedian, KMedianSettings
+from streamkit_clustering.k_median import KMedian, KMedianSettings, spaces
 from tests.plugins.clustering.places import DISTANCES, KINDS, PLACES
 from tests.streamstrap.driving import fed, interrupted, merged, written_parts
 
@@ -182,6 +184,18 @@ def test_the_seed_alone_decides_and_not_the_number_of_threads(rng, monkeypatch):
     assert fed("k-median", {"k": 5, "seed": 1}, points).summary() != summary
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 1)
     assert interrupted(rng, "k-median", {"k": 5}, points).summary() == summary
+
+
+def test_a_busy_helper_thread_holds_nothing_up(rng, monkeypatch):
+    points, done = rng.normal(size=(40_000, 8)), threading.Event()
+    summary = fed("k-median", {"k": 5}, points).summary()
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
+    with ThreadPoolExecutor(1) as busy:
+        monkeypatch.setattr(spaces, "_helpers", lambda: busy)
+        waited = busy.submit(done.wait, 60)
+        again = fed("k-median", {"k": 5}, points).summary()
+        done.set()
+    assert again == summary and waited.result()
 
 
 @pytest.mark.parametrize("k", [2, 2000])
