@@ -1,0 +1,45 @@
+key: k
+time: ts
+window: 1d
+summaries:
+  max-error:
+    type: max-error
+    value: x
+    buckets: 4
+  v-optimal:
+    type: v-optimal
+    value: x
+    buckets: 4
+    epsilon: 0.5
+  segments:
+    type: segments
+    value: x
+    tolerance: 3
+  linear-segments:
+    type: segments
+    value: x
+    tolerance: 3
+    shape: linear
+  k-center:
+    type: k-center
+    point: &id001
+    - x
+    - y
+    k: 3
+  k-median:
+    type: k-median
+    point: *id001
+    k: 3
+  neighbors:
+    type: neighbors
+    point: *id001
+    keep: 600
+    beyond: 20
+    analyses:
+      mst: {}
+source:
+  file: in.jsonl
+sink:
+  file: out.jsonl
+state: state
+http: false
