@@ -16,6 +16,7 @@ from streamkit_neighbors.tree.blocks import (
     fetch,
     node_at,
     node_of,
+    of_block,
     slot_of,
 )
 from streamkit_neighbors.tree.lanes import above, equal, first_of, least, where
@@ -110,6 +111,18 @@ def _open_slot(tree: Tree, parent: int, level: int) -> int:
     return slot
 
 
+@inlined
+def _tighten(tree: Tree, block: int) -> None:
+    """Lowers the reaches above a block, as far as the gaps that are stored prove it."""
+    while block:
+        farthest = of_block(tree.gaps, block) + column(tree.blocks, block, "reach")
+        reach = -least(where(above(column(tree.blocks, block, "state"), EMPTY), farthest * -1.0, 0.0))
+        up = int64(tree.ups[block])
+        if node_at(tree.blocks, up)["reach"] <= reach:
+            break
+        node_at(tree.blocks, up)["reach"], block = reach, up >> 2
+
+
 @called
 def close_slot(tree: Tree, slot: int) -> None:
     """Empties a slot that leads nowhere, and frees its block if no node is left there."""
@@ -127,6 +140,8 @@ def close_slot(tree: Tree, slot: int) -> None:
             _clear(tree, up)
         else:
             node["reach"] = 0
+        block = int64(further) or up >> 2
+    _tighten(tree, block)
 
 
 @inlined
