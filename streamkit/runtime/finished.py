@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from typing import BinaryIO, Protocol
 
 import anyio
+from anyio.from_thread import check_cancelled
 from anyio.streams.memory import MemoryObjectSendStream
 from anyio.to_thread import run_sync
 
@@ -109,7 +110,7 @@ async def _sweep(
     send, receive = anyio.create_memory_object_stream[Batch](0)
     stage = "Sorting by time" if sort else "Summarizing"
     progress(stage, 0, None)
-    with closing(source.batches(sort)) as batches, receive:
+    with closing(source.batches(sort, check_cancelled)) as batches, receive:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_read, batches, send)
             async for batch in receive:

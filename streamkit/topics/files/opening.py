@@ -1,6 +1,8 @@
 """Opens a file, and unpacks it if it is compressed."""
 
 import io
+import os
+import select
 from collections.abc import Callable
 from typing import Any, BinaryIO, cast
 
@@ -10,6 +12,7 @@ from streamkit.api import StreamkitError
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 _START = 4096
+_PIPED = 2**16
 
 
 class _Resumed(io.RawIOBase):
@@ -25,6 +28,20 @@ class _Resumed(io.RawIOBase):
         data, self._start = self._start[: len(buffer)] or self._read(len(buffer)), self._start[len(buffer) :]
         buffer[: len(data)] = data
         return len(data)
+
+
+def patient(file: BinaryIO, pause: Callable[[], None]) -> BinaryIO:
+    """A pipe may be silent for ever, so `pause` is called while it is waited for."""
+    if file.seekable() or os.name != "posix":
+        return file
+
+    def read(size: int) -> bytes:
+        pause()
+        while not select.select([file], [], [], 0.1)[0]:
+            pause()
+        return os.read(file.fileno(), min(size, _PIPED))
+
+    return _resumed(b"", read)
 
 
 def unpacked(file: BinaryIO, name: str) -> tuple[BinaryIO, bytes]:

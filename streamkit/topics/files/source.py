@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -20,7 +20,7 @@ from streamkit.registry import explained
 from streamkit.topics.files.batching import in_batches
 from streamkit.topics.files.interleave import Reader, interleaved
 from streamkit.topics.files.listing import STDIN, expand, list_files
-from streamkit.topics.files.opening import unpacked
+from streamkit.topics.files.opening import patient, unpacked
 from streamkit.topics.files.sorting import by_time
 from streamkit.vetting import ContractError, vetted_table
 
@@ -45,6 +45,8 @@ class FileSource:
         self._done = [0] * len(self.paths)
         self._sorted: tuple[int, int] | None = None
         self._copies: dict[int, BinaryIO] = {}
+        self._begun = False
+        self._pause: Callable[[], None] = lambda: None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -62,8 +64,14 @@ class FileSource:
             done = (done + done * given // max(1, read)) // 2
         return done, total
 
-    def batches(self, sort: bool) -> Generator[Batch, None, None]:
-        """All records, from the start: as they come, with several files merged by time, or else sorted by time."""
+    def batches(self, sort: bool, pause: Callable[[], None] = lambda: None) -> Generator[Batch, None, None]:
+        """All records, from the start: as they come, with several files merged by time, or else sorted by time.
+
+        One batch may take long. Meanwhile `pause` is called now and then, and may raise to stop the reading.
+        """
+        if self._begun and None in self._sizes:
+            raise StreamkitError(f"{self._name(self._sizes.index(None))} cannot be read again; save it to a file")
+        self._begun, self._pause = True, pause
         self._done, self._sorted = [0] * len(self.paths), None
         if not self._pipeline.time or (len(self.paths) == 1 and not sort):
             parts = self._in_turn()
@@ -114,6 +122,7 @@ class FileSource:
                 content, start = unpacked(file, name)
                 reader = self._format(name, start)
                 for table in _blamed(reader, reader.read(content, request_for(self._pipeline, name, size)), name):
+                    self._pause()
                     if file.seekable():
                         self._done[number] = max(self._done[number], file.tell())
                     yield converter.of_file(table, number, self._place)
@@ -134,7 +143,7 @@ class FileSource:
         """A pipe can be read only once. If its records may have to be sorted, it is first copied to disk."""
         with ExitStack() as stack:
             if number not in self._copies:
-                file = _open(self.paths[number], stack)
+                file = patient(_open(self.paths[number], stack), self._pause)
                 if self._sizes[number] is not None or not self._pipeline.time:
                     yield file
                     return
@@ -150,8 +159,7 @@ def _open(path: Path, stack: ExitStack) -> BinaryIO:
         return stack.enter_context(path.open("rb"))
     if sys.stdin is None:
         raise UsageError("standard input is closed; name a file")
-    # A reader of its own: Python aborts at exit if a thread is still waiting inside `sys.stdin`.
-    return stack.enter_context(open(sys.stdin.fileno(), "rb", closefd=False))
+    return sys.stdin.buffer
 
 
 def _blamed(reader: Format, tables: Iterable[Any], name: str) -> Iterator[Any]:

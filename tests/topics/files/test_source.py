@@ -1,6 +1,7 @@
 import gzip
 import os
 import re
+import signal
 import tarfile
 from types import SimpleNamespace
 
@@ -176,3 +177,25 @@ def test_a_period_of_pandas_is_not_taken_for_an_epoch_number(tmp_path):
     pq.write_table(pa.table([[648], [1]], pa.schema([period, ("v", pa.int64())])), tmp_path / "in.parquet")
     with pytest.raises(UsageError, match="to_timestamp"):
         read_all(tmp_path, "in.parquet", time="t")
+
+
+@pytest.mark.parametrize("flags", [[], ["--time", "v"]])
+def test_ctrl_c_ends_a_run_that_waits_for_a_pipe(folder, flags):
+    os.mkfifo(folder.path / "pipe")
+    folder.write("out.csv", "earlier")
+    process = folder.start("summarize", "max-error", "pipe", "--value", "v", "--buckets", 1, "-o", "out.csv", *flags)
+    with (folder.path / "pipe").open("wb", buffering=0) as pipe:
+        pipe.write(b"v\n" + b"1\n" * 100_000)
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(30), folder.log(process)) == (130, "")
+    assert (folder.path / "out.csv").read_text() == "earlier" and not list(folder.path.glob(".*.tmp"))
+
+
+def test_a_pipe_is_not_read_again_from_its_middle(tmp_path):
+    reading_end, writing_end = os.pipe()
+    with os.fdopen(writing_end, "wb") as pipe:
+        pipe.write(b'{"v": 1}\n')
+    with os.fdopen(reading_end), FileSource(pipeline_for(tmp_path, f"/dev/fd/{reading_end}")) as source:
+        assert reading.found_in(source.batches(sort=False)).values == [1]
+        with pytest.raises(StreamkitError, match="cannot be read again"):
+            next(source.batches(sort=False))
