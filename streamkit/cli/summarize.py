@@ -17,7 +17,7 @@ def summarize(
     key: Annotated[str | None, _flag("--key", "FIELD", "One summary for each value of this field.")] = None,
     time: Annotated[str | None, _flag("--time", "FIELD", "The field with the time, or DATE,TIME.")] = None,
     time_format: Annotated[str | None, _flag("--time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M'.")] = None,
-    time_unit: Annotated[str | None, _flag("--time-unit --unit", "UNIT", "Of epoch numbers: s, ms, us or ns.")] = None,
+    time_unit: Annotated[str | None, _flag("--time-unit --unit", "UNIT", "Of numbers: s, ms, us, ns, excel.")] = None,
     timezone: Annotated[str | None, _flag("--timezone", "ZONE", "Of times that name none. Default: UTC.")] = None,
     window: Annotated[str | None, _flag("--window", "SIZE", "A duration such as 1h, or a number of records.")] = None,
     step: Annotated[str | None, _flag("--step", "DURATION", "Start a window this often.")] = None,

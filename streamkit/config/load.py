@@ -26,7 +26,10 @@ def load(path: Path, *, live: bool = False, registry: Registry | None = None) ->
     """Reads a pipeline file. `live` says that a file source will be followed or drained."""
     file = YamlFile(path, os.environ)
     try:
-        return build(file.read(), path, live=live, registry=registry)
+        given = file.read()
+        if blank := file.blank & {("key",), ("time",), ("window",)}:  # the default would give other summaries
+            raise SettingError(min(blank), "it has no value; give one, in quotes if it begins with #, or remove it")
+        return build(given, path, live=live, registry=registry)
     except SettingError as error:
         raise file.located(error) from None
 

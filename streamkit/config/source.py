@@ -97,7 +97,9 @@ class Time(Section):
     format: Annotated[str, _accepted_by(pattern_of)] | None = Field(
         None, description="A strptime format, such as %d/%m/%Y %H:%M."
     )
-    unit: Literal["s", "ms", "us", "µs", "ns"] | None = Field(None, description="Of epoch numbers; by default by size.")
+    unit: Literal["s", "ms", "us", "µs", "ns", "excel"] | None = Field(
+        None, description="Of epoch numbers, by default by size; excel is a spreadsheet's days."
+    )
     timezone: Annotated[str, _accepted_by(zone_of)] | None = Field(
         None, description="Of times that name none, such as Europe/Berlin; by default UTC."
     )

@@ -27,6 +27,8 @@ class YamlFile:
         self.path = path
         self._environment = environment
         self._lines: dict[Place, int] = {}
+        self.blank: set[Place] = set()
+        """The keys with nothing after them, not even `null`."""
         self._room = MAX_BYTES
 
     def read(self) -> Any:
@@ -78,6 +80,8 @@ class YamlFile:
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place, depth + 1)
         assert isinstance(node, yaml.ScalarNode)
+        if not (node.value or node.style):
+            self.blank.add(place)
         if "${" in node.value:
             return _VARIABLE.sub(lambda found: self._variable(found, place), node.value)
         return node.value if node.style else _scalar(node.value)

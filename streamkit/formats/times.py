@@ -28,6 +28,9 @@ _ISO_FORMS = {
 }
 _DIGIT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:(?:[01]\d|2[0-3])[0-5]\d(?:[0-5]\d)?)?"
 _DIGIT_DATES = [(19 * 10**n, 21 * 10**n) for n in (6, 10, 12)]
+_EXCEL_EPOCH = 25_569
+_EXCEL_DAYS = (36_526, 54_789)
+"""How a spreadsheet numbers the first days of 1970, and of 2000 and 2050."""
 
 _ABSENT = "is missing, and every record needs a time"
 _OUT_OF_RANGE = "is not a time between the years 1700 and 2200; for epoch numbers, check the time's unit"
@@ -36,6 +39,7 @@ _DAY_OR_MONTH = (
     "such as %d/%m/%Y %H:%M:%S or %m/%d/%Y %H:%M:%S"
 )
 _DATE_OR_EPOCH = "may be a date in digits or an epoch number; set the time's format, such as %Y%m%d, or its unit"
+_DAYS_OR_SECONDS = "may be a spreadsheet's number of a day, or seconds; set the time's unit to excel or s"
 _NO_TIME = "is not a time in ISO 8601 or an epoch number; for other forms, set the time's format"
 
 
@@ -48,6 +52,7 @@ class _Found:
     open: Mask
     """The rows that have neither a time nor a cause yet."""
     causes: Causes = field(default_factory=dict)
+    guessed_unit: bool = False
 
     def take(self, rows: Mask, times: Int64s, local: Mask | bool) -> None:
         rows = rows & self.open
@@ -69,6 +74,8 @@ class TimeReader:
         self._time = time
         self._pattern = time.format and pattern_of(time.format)
         self._zone = Zone(zone_of(time.timezone), live=live, state=state) if time.timezone else None
+        self._like_excel: bool | None = False if live else None
+        """Whether a finished file's first times were all numbers such as a spreadsheet has for days."""
 
     def state(self) -> dict[str, Any]:
         return self._zone.state() if self._zone else {}
@@ -98,6 +105,11 @@ class TimeReader:
             usable[rows] = False
         if (outside := usable & ((found.times < EARLIEST) | (found.times >= LATEST))).any():
             found.causes[_OUT_OF_RANGE] = np.flatnonzero(outside)
+        if self._like_excel is None and usable.any():
+            self._like_excel = found.guessed_unit and bool(_like_excel(found.times[usable]).all())
+        if self._like_excel:
+            found.causes[_DAYS_OR_SECONDS] = np.flatnonzero(usable & _like_excel(found.times))
+            usable[found.causes[_DAYS_OR_SECONDS]] = False
         if not self._zone:
             return found.times, found.causes
         usable &= ~outside if keys is None else ~outside & present(keys)
@@ -143,7 +155,7 @@ class TimeReader:
         numbers = only(texts, found.open)
         whole = matching(numbers, r"-?(?:\d{1,18}|[0-8]\d{18})")
         self._read_epochs(found, to_numpy(only(numbers, whole).cast(pa.int64()), 0), whole)
-        numbers = pc.replace_substring_regex(only(numbers, ~whole), r"^(\d{9,}),(\d+)$", r"\1.\2")
+        numbers = pc.replace_substring_regex(only(numbers, ~whole), r"^(\d{4,}),(\d+)$", r"\1.\2")
         fractional = matching(numbers, PLAIN)
         self._read_epochs(found, floats(numbers, fractional), fractional)
         for pattern in CLEAR_FORMS:
@@ -159,9 +171,14 @@ class TimeReader:
             return
         if numbers.dtype.kind == "f":
             found.refuse(rows & np.isnan(numbers), _ABSENT)
+        if self._time.unit == "excel":
+            days = np.clip(numbers.astype(np.float64), -(10**6), 10**6) - _EXCEL_EPOCH
+            found.take(rows, _scaled(np.rint(days * 86_400_000), _UNITS["ms"]), local=True)
+            return
         if self._time.unit:
             unit: Any = _UNITS[self._time.unit]
         else:
+            found.guessed_unit = True
             least, most = numbers.min(), numbers.max()
             sizes = np.searchsorted(_SIZES, np.abs([least, most]), side="right")
             alike = sizes[0] == sizes[1] and least >= 0
@@ -169,6 +186,10 @@ class TimeReader:
             if not all(most < low or least >= high for low, high in _DIGIT_DATES):
                 _refuse_digit_dates(found, numbers, rows)
         found.take(rows, _scaled(numbers, unit), local=False)
+
+
+def _like_excel(times: Int64s) -> Mask:
+    return (times >= _EXCEL_DAYS[0] * SECOND) & (times < _EXCEL_DAYS[1] * SECOND)
 
 
 def _refuse_digit_dates(found: _Found, numbers: Any, rows: Mask) -> None:

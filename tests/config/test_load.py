@@ -94,6 +94,7 @@ def test_as_windows_saves_it(loaded, encoding):
         (FILES + "time: t\nwindow: 1 hour", ":4: window: '1 hour' is not a duration"),
         (FILES + "time: t\nwindow: {size: 1d, step: 1m}", "at most 100 steps"),
         (FILES + "time: t\nwindow: {size: 1m, step: 1h}", "leave records out"),
+        (FILES + "key: #id", ":3: key: it has no value"),
         (FILES + "key: kafka.key", "needs a Kafka source"),
         (FILES + "sink: out.jsonl", ":3: sink: expected keys with values, as in {file: out.jsonl}"),
         (FILES + "sink: {file: ./in.csv}", "is also the source"),

@@ -102,6 +102,16 @@ def test_a_duration_keeps_its_unit(tmp_path):
     assert times(read_all(tmp_path, "in.parquet", time="t")) == [1500 * 10**6]
 
 
+def test_a_spreadsheets_numbers_of_days_are_not_taken_for_seconds(tmp_path):
+    text = column(["45365", "45365.627835648", "45365,75"])
+    found = read(tmp_path, text, time="t")
+    assert not found.records and all("unit to excel or s" in found.faults[line] for line in (2, 3, 4))
+    wanted = [MOMENT + seconds * SECOND for seconds in (-57_845, -3600, 6955)]
+    assert times(read(tmp_path, text, time=BERLIN | {"unit": "excel"})) == wanted
+    assert times(read(tmp_path, text, time={"field": "t", "unit": "s"}))[0] == 45365 * SECOND
+    assert len(read(tmp_path, column(range(0, 60_000, 100)), time="t", block=100).records) == 600
+
+
 def test_a_unit_overrules_the_size(tmp_path):
     assert times(read(tmp_path, column([20240314]), time={"field": "t", "unit": "ms"})) == [20240314 * 10**6]
 
