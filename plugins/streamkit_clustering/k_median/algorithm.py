@@ -65,7 +65,7 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
         return max(super().block_size(records), min(self.block_records, 6 * self.settings.k))
 
     def take(self, block: Records) -> None:
-        from streamkit_clustering.k_median.facilities import Facilities
+        from streamkit_clustering.k_median.facilities import RISE, Facilities
         from streamkit_clustering.k_median.medians import spacing_bound
         from streamkit_clustering.k_median.spaces import space_of
 
@@ -79,14 +79,14 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
             self._facilities = none.with_records(space, block.slice(0, start), *first, room, rng) if start else none
         rest = points[start:], space.nearest(points[start:], self._facilities.anchors)
         bound = space.beside(lambda: spacing_bound(space, points, settings.k), points)
-        self._keep(self._facilities.with_records(space, block.slice(start), *rest, room, rng), rng)
+        self._keep(self._facilities.with_records(space, block.slice(start), *rest, room, rng), RISE, rng)
         self._bound += bound()
 
     def absorb(self, later: Self) -> None:
         theirs = dataclasses.replace(later._facilities, positions=later._facilities.positions + self.taken)
-        self._keep(
-            self._facilities.followed_by(theirs) if self.taken else theirs, self.settings.rng(_MERGE, self.taken)
-        )
+        both = self._facilities.followed_by(theirs) if self.taken else theirs
+        # Theirs opened at their own price, so their number says nothing against ours, which need not rise.
+        self._keep(both, 1.0, self.settings.rng(_MERGE, self.taken))
         self._bound += later._bound
 
     def solve(self, records: Records) -> Summary:
@@ -134,12 +134,12 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
     def plot(cls, settings: dict[str, Any], results: Sequence[Result]) -> Plot:
         return plot_k_median(settings, results)
 
-    def _keep(self, facilities: "Facilities", rng: np.random.Generator) -> None:
+    def _keep(self, facilities: "Facilities", rise: float, rng: np.random.Generator) -> None:
         from streamkit_clustering.k_median.spaces import space_of
 
         room = self.settings.room(facilities.anchors[:1].size)
         if len(facilities) > room:
-            facilities = facilities.reduced(space_of(self.settings.metric), room - room // 8, rng)[0]
+            facilities = facilities.reduced(space_of(self.settings.metric), room - room // 8, rise, rng)[0]
             self.restarts += 1
         self._facilities = facilities
 

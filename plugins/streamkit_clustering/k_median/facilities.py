@@ -13,6 +13,8 @@ from streamkit_clustering.k_median import facility_kernels
 from streamkit_clustering.k_median.facility_kernels import MOVED, RADIUS, SQUARES, WEIGHT, Floats, Indexes
 from streamkit_clustering.k_median.spaces import Points, Space
 
+RISE = 1.5
+"""What the price is multiplied by once it has let too many facilities open."""
 _RECORDS = np.empty((0, 4))
 
 
@@ -94,10 +96,10 @@ class Facilities:
             grown._elect(space.metric, owners, points, block.data, block.first + np.arange(len(block)), block.ids)
         return grown
 
-    def reduced(self, space: Space, most: int, rng: np.random.Generator) -> tuple[Self, Indexes]:
-        """At most `most` facilities for the same records, at a higher price, and the indexes that they had."""
+    def reduced(self, space: Space, most: int, rise: float, rng: np.random.Generator) -> tuple[Self, Indexes]:
+        """At most `most` facilities for the same records, at `rise` times the price or more, and their old indexes."""
         owners, distances = space.nearest(self.anchors, self.anchors[:0])
-        kept, price = _open(space, self.anchors, self.weights, owners, distances, 0, 1.5 * self.price, most, rng)
+        kept, price = _open(space, self.anchors, self.weights, owners, distances, 0, rise * self.price, most, rng)
         fewer = replace(self._emptied(kept), price=price, hops=self.hops + 1)
         facility_kernels.pour(fewer.totals, owners, distances, self.totals)
         if self.sums is not None and fewer.sums is not None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamkit_clustering.centers import Centers
-from streamkit_clustering.k_median.facilities import Facilities
+from streamkit_clustering.k_median.facilities import RISE, Facilities
 from streamkit_clustering.k_median.facility_kernels import MOVED, RADIUS, WEIGHT, Floats, Indexes
 from streamkit_clustering.k_median.median_kernels import dual_bound, seeded, swap
 from streamkit_clustering.k_median.spaces import Points, Space
@@ -41,7 +41,7 @@ def choose(space: Space, facilities: Facilities, k: int, most: int, rng: np.rand
     """Local search on at most `most` facilities, then the best center for each cluster from them all."""
     coarse, rows = facilities, np.arange(len(facilities))
     if len(facilities) > most:
-        coarse, rows = facilities.reduced(space, most, rng)
+        coarse, rows = facilities.reduced(space, most, RISE, rng)
     table, weights = space.table(coarse.anchors), coarse.weights.copy()
     chosen = seeded(table, weights, rng.random(min(k, len(table))))
     reach = swap(table, weights, chosen)

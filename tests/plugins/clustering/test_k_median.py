@@ -178,6 +178,16 @@ def test_planted_clusters_are_found_in_a_long_stream(rng, metric, order):
     assert summary.certificate.ratio <= (8 if metric in ("manhattan", "chebyshev") else 6)  # these have no √2 bounds
 
 
+def test_many_merges_are_about_as_good_as_one_stream(rng):
+    means = rng.uniform(-50, 50, (10, 3))
+    whole, streamed = (streamkit.summarizer("k-median", k=10) for _ in range(2))
+    for _ in range(64):
+        points = means[rng.integers(10, size=17_000)] + rng.normal(size=(17_000, 3))
+        whole.merge(fed("k-median", {"k": 10}, points))
+        streamed.update(points)
+    assert whole.summary().certificate.error <= 1.1 * streamed.summary().certificate.error
+
+
 def test_the_seed_alone_decides_and_not_the_number_of_threads(rng, monkeypatch):
     points = rng.normal(size=(40_000, 8))
     summary = fed("k-median", {"k": 5}, points).summary()
