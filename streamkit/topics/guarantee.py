@@ -1,8 +1,7 @@
 """Where a live pipeline keeps its state, and which of its sinks change together with it."""
 
-from pathlib import Path
-
 from streamkit.config.pipeline import Pipeline
+from streamkit.config.section import is_stream
 from streamkit.config.sections import Sink
 
 
@@ -42,9 +41,3 @@ def describe(pipeline: Pipeline, live: bool) -> str:
 
 def _servers(listed: str) -> set[str]:
     return {server.strip() for server in listed.split(",")}
-
-
-def is_stream(path: Path) -> bool:
-    """A pipe or a device cannot be cut back. Nor can /dev/stdout, whatever it leads to."""
-    in_dev = path.absolute().is_relative_to("/dev") and not path.absolute().is_relative_to("/dev/shm")
-    return in_dev or path.is_char_device() or path.is_fifo()

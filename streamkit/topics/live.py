@@ -57,8 +57,8 @@ class Feed(Protocol):
     def start(self) -> Positions:
         """The positions before the first read."""
 
-    async def read(self) -> Reading:
-        """What has come, decoded off the event loop: out of a backlog, some 100,000s of records or 16 MiB or so.
+    async def read(self, most: int) -> Reading:
+        """What has come, decoded off the event loop: out of a backlog, about `most` bytes, or fewer.
 
         Returns within a second even if nothing comes, or the source is out of reach. It is not called while the loop
         is behind, however long that lasts, and only after a short pause once it was `caught_up`.

@@ -65,7 +65,7 @@ class CommitLoop:
         """Sends each reading with the nanoseconds of silence before it."""
         clock, caught_up_at = self._shared.clock, None
         while not self._shared.stopping.is_set():
-            reading = await feed.read()
+            reading = await feed.read(self._pace.read_bytes)
             now = clock.seconds()
             quiet = min(now - caught_up_at, _QUIET_SECONDS) if reading.caught_up and caught_up_at is not None else 0
             caught_up_at = now if reading.caught_up else None

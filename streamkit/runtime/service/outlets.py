@@ -9,8 +9,9 @@ from anyio.to_thread import run_sync
 
 from streamkit.batch import Line
 from streamkit.config.pipeline import Pipeline
+from streamkit.config.section import is_stream
 from streamkit.config.sections import Sink
-from streamkit.topics.guarantee import is_atomic, is_stream
+from streamkit.topics.guarantee import is_atomic
 from streamkit.topics.local import SinkFile, SinkStream
 from streamkit.topics.sinks import shaped
 

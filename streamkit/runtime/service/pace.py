@@ -10,6 +10,8 @@ from streamkit.topics.sinks import to_json
 
 _OUTPUT_BYTES = 16 * 2**20
 """Bounds a transaction, and the memory of the lines that wait for it."""
+_READ_BYTES = 2**16, 2**24
+_STEP_LINES = 50_000
 _INPUT_BYTES = 128 * 2**20
 _STATE_BYTES_A_SECOND = 4 * 2**20
 _TASK_SHARE, _PROCESS_SHARE = 0.1, 0.3
@@ -27,6 +29,10 @@ class Pace:
         self._shortest = min(SECOND, pipeline.live_emit_every or SECOND) / SECOND
         self._longest_pause = min(_PAUSE_SECONDS[1], self._shortest, pipeline.idle / SECOND / 4)
         self._parts = pipeline.sink.format == "parquet"
+        window = pipeline.window
+        overlap = window.size // window.step if window and window.size and window.step else 1
+        self.read_bytes = max(_READ_BYTES[0], _READ_BYTES[1] // overlap**2)
+        """For the next read. A step's lines are in memory together, and one record may close many windows."""
         self._max_state = pipeline.max_state
         self._input = self._output = self._stored = 0
         self._begun, self._wait = -math.inf, 0.0
@@ -43,6 +49,8 @@ class Pace:
         self._begun, self._stored, self._input, self._output = now, stored, 0, 0
 
     def add(self, output: Output, size: int) -> None:
+        if size:
+            self.read_bytes = max(_READ_BYTES[0], min(size * _STEP_LINES // (len(output.lines) or 1), _READ_BYTES[1]))
         self._input += size
         self._output += _estimate(output.lines) + _estimate(output.rejected)
 

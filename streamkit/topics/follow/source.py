@@ -64,11 +64,13 @@ class FileFeed:
         self._roster = Roster(pipeline, positions, drain=drain)
         self.start = self._roster.positions()
         self._next_look = 0.0
+        self._most = BATCH_BYTES
         self._active: set[Tail] = set()
         """Those that gave records to the last batch."""
         self._bytes = self._records = 0
 
-    async def read(self) -> Reading:
+    async def read(self, most: int) -> Reading:
+        self._most = min(most, BATCH_BYTES)
         return await run_sync(self.read_now)
 
     async def committed(self, positions: Positions) -> None:
@@ -116,10 +118,10 @@ class FileFeed:
     def _portions(self, tail: Tail, behind: int, decoded: int) -> list[int]:
         """The sizes of the chunks to decode. Files that take turns keep two each, so that batches stay large."""
         if not self._pipeline.time:
-            return [BATCH_BYTES] if decoded < BATCH_BYTES and not tail.chunks else []
+            return [self._most] if decoded < self._most and not tail.chunks else []
         if tail not in self._active and behind > 1:
             return [] if any(len(chunk.turns) for chunk in tail.chunks) else [GLANCE_BYTES]
-        size = max(GLANCE_BYTES, BATCH_BYTES // max(1, len(self._active)))
+        size = max(GLANCE_BYTES, self._most // max(1, len(self._active)))
         return [size] * ((2 if len(self._active) > 1 else 1) - len(tail.chunks))
 
     def _take(self) -> Batch | None:

@@ -23,6 +23,8 @@ from streamkit.topics.schema_registry import SchemaClient
 
 log = logging.getLogger(__name__)
 
+_FETCH_BYTES = 16 << 20
+"""Shared by all partitions that this process reads."""
 _WAIT_MS = 200
 _READ_SECONDS = 0.8
 _FRESH_SECONDS = 2
@@ -37,7 +39,7 @@ class Terms:
     drain: bool
     skip_gap: bool
     open_partitions: Callable[[], int]
-    """How many this process reads in all. They share the memory for fetching."""
+    """How many this process reads in all."""
     schemas: SchemaClient | None
     on_commit: Callable[[Positions], None]
 
@@ -56,10 +58,12 @@ class KafkaFeed:
         self._highs: dict[int, int] = {}
         self._ends: dict[int, int] | None = None
         self._behind = True
+        self._most = _FETCH_BYTES
         self._last = Reading(None, start)
         self._ahead: asyncio.Task[tuple[float, Reading]] | None = None
 
-    async def read(self) -> Reading:
+    async def read(self, most: int) -> Reading:
+        self._most = most
         self._ahead = self._ahead or asyncio.create_task(self._next())
         await asyncio.wait([self._ahead], timeout=_READ_SECONDS)
         if not self._ahead.done():
@@ -112,10 +116,9 @@ class KafkaFeed:
     async def _fetch(self) -> dict[int, Stretch]:
         while True:
             wanted = {partition: at for partition, at in self._fetched.items() if self._in_step.wants(partition)}
+            budget = min(_FETCH_BYTES // self._terms.open_partitions(), self._most // len(self._fetched))
             try:
-                stretches = await self._reader.fetch(
-                    wanted, wait_ms=0 if self._behind else _WAIT_MS, share=self._terms.open_partitions()
-                )
+                stretches = await self._reader.fetch(wanted, wait_ms=0 if self._behind else _WAIT_MS, budget=budget)
             except OutOfRangeError as error:
                 await self._cross_gap(error.partition)
             else:

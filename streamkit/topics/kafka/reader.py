@@ -19,8 +19,6 @@ from streamkit.topics.kafka.client import Client, by_leader, check
 from streamkit.topics.kafka.connection import Address, OutOfReachError
 
 _READ_COMMITTED = 1
-_FETCH_BYTES = 16 << 20
-"""Shared by the partitions. A broker still gives a first batch that is larger."""
 _LEAST_BYTES = 64 << 10
 
 
@@ -54,9 +52,9 @@ class Reader:
         self._inflation = 1.0
         """How much larger messages lately were than the compressed bytes that held them."""
 
-    async def fetch(self, positions: Mapping[int, int], *, wait_ms: int, share: int) -> dict[int, Stretch]:
-        """A stretch for each partition. `share` is the number of partitions whose stretches are held at one time."""
-        budget = max(_LEAST_BYTES, _FETCH_BYTES // share)
+    async def fetch(self, positions: Mapping[int, int], *, wait_ms: int, budget: int) -> dict[int, Stretch]:
+        """A stretch for each partition, of about `budget` bytes. A broker still gives a first batch that is larger."""
+        budget = max(_LEAST_BYTES, budget)
         replies = await self._client.reach.persist(lambda: self._attempt(positions, wait_ms, budget))
         return await anyio.to_thread.run_sync(self._unpack_all, positions, replies, budget)
 

@@ -37,7 +37,7 @@ async def follow(
     position = (await client.offsets(topic, [partition], EARLIEST))[partition]
     while end is None or position < end:
         try:
-            stretch = (await reader.fetch({partition: position}, wait_ms=300, share=8))[partition]
+            stretch = (await reader.fetch({partition: position}, wait_ms=300, budget=2 << 20))[partition]
         except OutOfRangeError:
             raise TaskLostError(f"{topic} was cut while it was read") from None
         position = stretch.position

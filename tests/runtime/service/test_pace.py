@@ -38,3 +38,13 @@ def test_a_trickle_that_is_costly_to_step_is_read_less_often(tmp_path):
     pace = Pace(toy_pipeline(tmp_path))
     assert [pace.pause(seconds, tasks=1) for seconds in (0, 0.05, 5)] == [0.2, 0.5, 0.8]
     assert Pace(toy_pipeline(tmp_path, idle="2s")).pause(5, tasks=1) == 0.5
+
+
+def test_reads_are_small_while_each_record_closes_many_windows(tmp_path):
+    assert Pace(toy_pipeline(tmp_path)).read_bytes == 16 * MIB
+    pace = Pace(toy_pipeline(tmp_path, time="ts", window={"size": "1h", "step": "1m"}))
+    assert pace.read_bytes == MIB // 16
+    pace.add(Output(lines=[{}] * 100_000), MIB)
+    assert pace.read_bytes == MIB // 2
+    pace.add(Output(lines=[{}] * 10), MIB)
+    assert pace.read_bytes == 16 * MIB

@@ -132,7 +132,7 @@ class Feed:
     def __init__(self, world, task, start):
         self.world, self.task, self.start, self.offset = world, task, start, start["offset"]
 
-    async def read(self):
+    async def read(self, most):
         world, start = self.world, self.offset
         await world.operation()
         world.reads += 1
