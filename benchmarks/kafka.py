@@ -7,7 +7,9 @@ import subprocess
 import sys
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -41,7 +43,10 @@ def run() -> Iterator[Figure]:
         ours = one.seconds
         yield speed(WORK, "a bare aiokafka `getmany` loop, the limit", ours, bench.bare(), 0.4, 0.8)
         yield speed(WORK, "Bytewax, at least once, only min, max and count, best of two", ours, bench.bytewax(), 2, 4)
-        yield speed(WORK, "Quix Streams, two instances, likewise folding, one run", ours, bench.quix(), 10, 30)
+        seconds, share = bench.quix(limit=30 * ours)
+        quix = speed(WORK, "Quix Streams, two instances, likewise folding, one run", ours, seconds, 10, 30)
+        cut_short = f"{quix.detail}; a lower bound, since it was stopped with {share:.0%} of its results written"
+        yield quix if share == 1 else replace(quix, detail=cut_short)
         two, single = bench.ours(replicas=2).seconds, bench.ours(key="sensor").seconds
         yield speed(f"{WORK}, two replicas", "one replica, on the same cores", two, ours, None, None)
         yield speed(f"{WORK}, `key` a field, so one task", "`key: kafka.key`", single, ours, None, None)
@@ -114,13 +119,16 @@ class _Bench:
 
         return min(self._checked(once, tuple).seconds for _ in range(2))
 
-    def quix(self) -> float:
-        """It has no end of input, so it is timed until it has committed every hour but the last."""
+    def quix(self, limit: float) -> tuple[float, float]:
+        """Its seconds, and the share of its work that it did within the limit.
+
+        It has no end of input, so it is timed until it has committed every hour but the last.
+        """
         sink, began = self._topic(), time.perf_counter()
         script = [PEER_PYTHON, PEERS / "quix_kafka.py", self._servers, self._source, sink]
         instances = [_start([*script, self._folder / f"quix-{number}"]) for number in range(2)]
         try:
-            while len(lines := self._kafka.lines(sink)) < len(self._closed):
+            while len(lines := self._kafka.lines(sink)) < len(self._closed) and time.perf_counter() < began + limit:
                 for instance in instances:
                     assert instance.poll() is None, instance.communicate()[1]
                 time.sleep(1)
@@ -129,8 +137,8 @@ class _Bench:
             for instance in instances:
                 instance.kill()
                 instance.communicate()
-        assert sorted(map(tuple, lines)) == self._closed, "the results are wrong"
-        return seconds
+        assert lines and not Counter(map(tuple, lines)) - Counter(self._closed), "the results are wrong"
+        return seconds, len(lines) / len(self._closed)
 
 
 def _start(arguments: Sequence[str | Path]) -> subprocess.Popen[str]:

@@ -5,6 +5,7 @@ Each run has topics of its own. KAFKA names another broker than the one of `make
 
 import asyncio
 import json
+import logging
 import os
 import sys
 import time
@@ -100,5 +101,6 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry while the new topics come up
     with suppress(KeyboardInterrupt):
         asyncio.run(main())
