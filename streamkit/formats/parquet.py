@@ -41,7 +41,8 @@ def read(file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
 
 def _partitions(request: ReadRequest, names: list[str]) -> dict[str, Any]:
     """The fields that pandas, Spark and DuckDB take out of a file, and put in folders' names such as `site=oslo`."""
-    folders = dict(map(unquote, part.split("=", 1)) for part in PurePath(request.name).parent.parts if "=" in part)
+    parts = (part.partition("=") for part in PurePath(request.name).parent.parts)
+    folders = {unquote(name): unquote(value) for name, equals, value in parts if equals}
     return {
         field: pa.scalar(None if folders[field] == _NO_VALUE else folders[field], pa.string())
         for field in request.fields

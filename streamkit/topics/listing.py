@@ -1,0 +1,93 @@
+"""The files that `source.file` stands for."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from streamkit.api import UsageError
+from streamkit.config.pipeline import Pipeline
+
+STDIN = Path("-")
+_MAGIC = re.compile(r"[*?[]")
+_NOT_DATA = re.compile(
+    r"([._]|~\$).*|.*(~|\.(tmp|temp|part|partial|crdownload|swp|crc|lock|ya?ml|md))|thumbs\.db", re.I
+)
+"""What a folder holds besides records: hidden, unfinished and marker files, pipelines and notes."""
+
+
+def list_files(pipeline: Pipeline) -> list[Path]:
+    """The files that exist now, each once: in the order of the list, and by name within a folder or glob."""
+    found: dict[object, Path] = {}
+    for entry in pipeline.source.file:
+        for path in expand(pipeline, entry):
+            found.setdefault(path if path == STDIN else path.resolve(), path)
+    return list(found.values())
+
+
+def expand(pipeline: Pipeline, entry: Path) -> list[Path]:
+    """The files of one entry. Raises `UsageError` if it would take in the pipeline's own output."""
+    if entry == STDIN:
+        return [STDIN]
+    folder = pipeline.source.folder
+    path = folder / entry
+    if path.is_dir():
+        _refuse_outputs(pipeline, entry, path, ("**", "*"))
+        matched = list(_walk(path))
+    elif path.exists() or not _MAGIC.search(str(entry)):
+        matched = [path] if path.exists() else []
+    else:
+        fixed = next(index for index, part in enumerate(entry.parts) if _MAGIC.search(part))
+        _refuse_outputs(pipeline, entry, folder.joinpath(*entry.parts[:fixed]), entry.parts[fixed:])
+        names = glob.glob(str(entry), root_dir=folder, recursive=True)  # noqa: PTH207 (pathlib's takes hidden files)
+        takes_all = entry.name.endswith("*")
+        matched = [folder / name for name in names if not (takes_all and _NOT_DATA.fullmatch(Path(name).name))]
+        matched = [path for path in matched if path.is_file()]
+    state = pipeline.state.resolve()
+    for role, output in _outputs(pipeline):
+        if output.exists() and any(_same(output, path) for path in matched):
+            raise UsageError(f"the source {entry} takes in {output}, the file of {role}; write somewhere else")
+    return sorted((path for path in matched if not path.resolve().is_relative_to(state)), key=_natural)
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
+        paths = (Path(parent, name) for name in names if not _NOT_DATA.fullmatch(name))
+        yield from filter(Path.is_file, paths)
+
+
+def _natural(path: Path) -> list[str]:
+    """`part-2` comes before `part-10`."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in path.parts] + [str(path)]
+
+
+def _same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:  # a followed file may be rotated away at any moment
+        return False
+
+
+def _outputs(pipeline: Pipeline) -> list[tuple[str, Path]]:
+    sinks = {"sink": pipeline.sink, "rejected": pipeline.rejected, "metrics": pipeline.metrics}
+    return [(role, sink.file) for role, sink in sinks.items() if sink and sink.file]
+
+
+def _refuse_outputs(pipeline: Pipeline, entry: Path, base: Path, pattern: tuple[str, ...]) -> None:
+    """Goes by names, so that the first run is refused, and not only the one that would find the output."""
+    for role, output in _outputs(pipeline):
+        target, base = output.resolve(), base.resolve()
+        if target.is_relative_to(base) and _fits(target.relative_to(base).parts, pattern):
+            raise UsageError(f"the source {entry} would take in {output}, the file of {role}; write somewhere else")
+
+
+def _fits(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    if not parts or not pattern:
+        return not parts and set(pattern) <= {"**"}
+    hidden = parts[0].startswith(".") and not pattern[0].startswith(".")
+    if pattern[0] == "**":
+        return _fits(parts, pattern[1:]) or (not hidden and _fits(parts[1:], pattern))
+    return not hidden and fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
