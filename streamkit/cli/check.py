@@ -1,5 +1,6 @@
 """`streamkit check`."""
 
+import glob
 from typing import Annotated
 
 import typer
@@ -15,10 +16,12 @@ def check(
     """Validate a pipeline without running or connecting."""
     from streamkit.config.load import load
     from streamkit.topics.guarantee import describe
-    from streamkit.topics.listing import list_files
 
     pipeline = load(file, live=follow)
-    list_files(pipeline)  # refuses a folder or glob that would take in the output
+    if any(glob.has_magic(str(entry)) or (pipeline.source.folder / entry).is_dir() for entry in pipeline.source.file):
+        from streamkit.topics.files import list_files
+
+        list_files(pipeline)  # refuses those that would take in the output
     summaries = ", ".join(f"{spec.name} ({spec.kind.name})" for spec in pipeline.summaries.values())
     print(f"{file} is valid. It has {counted(len(pipeline.summaries), 'summary')}: {summaries}.")
     print(describe(pipeline, follow or bool(pipeline.source.kafka)))

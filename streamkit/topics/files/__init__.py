@@ -1,6 +1,6 @@
 """Finished files as a source."""
 
+from streamkit.topics.files.listing import list_files
 from streamkit.topics.files.source import FileSource
-from streamkit.topics.listing import list_files
 
 __all__ = ["FileSource", "list_files"]

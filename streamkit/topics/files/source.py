@@ -19,9 +19,9 @@ from streamkit.formats.decoded import Decoded
 from streamkit.registry import explained
 from streamkit.topics.files.batching import in_batches
 from streamkit.topics.files.interleave import Reader, interleaved
+from streamkit.topics.files.listing import STDIN, expand, list_files
 from streamkit.topics.files.opening import patient, unpacked
 from streamkit.topics.files.sorting import by_time
-from streamkit.topics.listing import STDIN, expand, list_files
 from streamkit.vetting import ContractError, vetted_table
 
 BLOCK = 4 * 2**20
