@@ -14,6 +14,7 @@ from streamkit_neighbors.applications import Analyst, Dendrogram, Density, Pair,
 from streamkit_neighbors.index import Index
 from streamkit_neighbors.native import Array
 from streamkit_neighbors.points import checked_points, codes
+from streamkit_neighbors.settings import MAX_COUNT
 from streamkit_neighbors.space import space_of
 from streamkit_neighbors.tree.check import check
 
@@ -162,8 +163,8 @@ class CoverTree(Snapshot):
 
 
 def _count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= value <= MAX_COUNT:
+        raise ValueError(f"{name} must be a whole number from 1 to {MAX_COUNT:,}, not {value!r}")
     return operator.index(value)
 
 

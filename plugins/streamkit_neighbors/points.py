@@ -48,4 +48,7 @@ def codes(values: Any) -> NDArray[np.int64]:
     """A number for each value, the same for equal ones."""
     seen: dict[Any, int] = {}
     listed = values.tolist() if isinstance(values, np.ndarray) else values
-    return np.array([seen.setdefault(value, len(seen)) for value in listed], np.int64)
+    numbers = np.array([seen.setdefault(value, len(seen)) for value in listed], np.int64)
+    if any(isinstance(value, float | np.floating) and np.isnan(value) for value in seen):
+        raise ValueError("by holds NaN, which is equal to nothing; give those points a value")
+    return numbers

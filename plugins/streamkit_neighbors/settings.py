@@ -7,10 +7,11 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 from streamkit.api import Count, FieldName, Number, PointSettings, Read, Settings, named
 
 MAX_NEIGHBORS = 1000
+MAX_COUNT = 10**9
 
 Length = Annotated[Number, Field(ge=0)]
 Neighbours = Annotated[Count, Field(le=MAX_NEIGHBORS)]
-Records = Annotated[Count, Field(le=10**9)]
+Records = Annotated[Count, Field(le=MAX_COUNT)]
 
 
 class Mst(Settings):
