@@ -69,10 +69,9 @@ class Pool:
 
     def _least_loaded(self) -> Link:
         alive = [link for link in self._links if not link.lost]
-        self._buried += len(self._links) - len(alive)
+        self._links, self._buried = alive, self._buried + len(self._links) - len(alive)  # other threads read `deaths`
         if len(alive) < min(self._cores, MAX_WORKERS) and all(link.summarizers for link in alive):
             alive.append(Link(self._cores))
-        self._links = alive
         return min(alive, key=lambda link: len(link.summarizers))
 
     def _recipe(self, kind: Kind, settings: Settings) -> bytes:
