@@ -86,7 +86,7 @@ class Content:
                 return b""
         self._base, self._buffer = offset, self._buffer[offset - self._base :]
         self._buffer += self._stream.read(max(0, size - len(self._buffer)))
-        return self._buffer[:size]
+        return bytes(self._buffer[:size])
 
 
 def digest(data: bytes) -> str:

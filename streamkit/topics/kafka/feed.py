@@ -157,6 +157,7 @@ class KafkaFeed:
         times = stamps = np.clip(messages.timestamps, 0, 2**62 // _MILLISECOND) * _MILLISECOND
         if self._timer:
             batch = await self._decode(self._timer, messages)
+            assert batch.times is not None
             times = np.full(len(messages), NO_TIME)
             times[np.searchsorted(messages.offsets, batch.offsets)] = batch.times
         now = time.time_ns()

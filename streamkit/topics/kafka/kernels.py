@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from streamkit.api import kernel
 
-Bytes, Int64s = NDArray[np.uint8], NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+Int64s = NDArray[np.int64]
 
 
 @kernel(inline="always")
