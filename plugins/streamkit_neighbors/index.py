@@ -1,4 +1,4 @@
-"""Points by id, a cover tree over them for as long as it pays, and the choice between that tree and a scan."""
+"""Points by id, a cover tree over them for as long as it pays, and the choice of that tree, leaves or a scan."""
 
 import copy
 import math
@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 
 from streamkit_neighbors.asks import Ask
+from streamkit_neighbors.leaves import Leaves, may_sort, nanoseconds_to_sort, nanoseconds_unsorted, sorted_leaves
 from streamkit_neighbors.native import Array, aligned
 from streamkit_neighbors.scan import Rows, Tiles, nanoseconds_per_pair, scan
 from streamkit_neighbors.space import Space, runnable
@@ -26,7 +27,7 @@ _SMALL_IN_PYTHON = 32
 _FIRST_GROUP = 32
 _SAMPLE = 32
 _PATIENCE = 3
-"""After this many batches of queries in a row that a scan had to finish, the tree is given up."""
+"""After this many batches of queries in a row that a scan had to finish, the tree is given up. So are leaves."""
 _NEVER = 2**62
 _NO_SUBTREES = np.empty(0)
 
@@ -56,6 +57,13 @@ class Index:
         self._defeats = 0
         self._gaps_per_query = math.inf
         self._gaps_per_point = 100.0
+        self._leaves: Leaves | None = None
+        self._next_sort = 0
+        """No leaves are sorted before this id comes."""
+        self._leaf_defeats = 0
+        self._time_without_leaves = 0.0
+        self._beaten_tree = math.inf
+        """A query's nanoseconds, with upkeep, in the tree that leaves replaced. Until they lose, no tree is built."""
 
     def snapshot(self) -> "Index":
         frozen = copy.copy(self)
@@ -124,7 +132,8 @@ class Index:
         frozen = self.snapshot()
         if frozen.rows.stop > frozen.count:
             frozen._move_house(frozen.rows.points, frozen.count)
-        frozen.wants_tree = True
+        # Analyses prune whole subtrees by their labels and weights, which leaves cannot do.
+        frozen.wants_tree, frozen._beaten_tree, frozen._next_sort = True, math.inf, _NEVER
         if not frozen.tree and frozen._may_build(frozen.count):
             frozen.tree = frozen._built(frozen.live_rows())
         return frozen
@@ -135,7 +144,8 @@ class Index:
         """Answers all queries, or those in `order`, which should then keep near ones together.
 
         `first_row` says that the queries are the points of the rows from there on, and so can start at their nodes.
-        Unless the last queries were cheap, the tree first answers a sample, and the rest only if it beats a scan.
+        Unless the last queries were cheap, the tree first answers a sample, and the rest only if it beats a scan
+        and the leaves.
         """
         tree, todo = self.tree, np.arange(len(ask.points)) if order is None else order
         if tree and len(todo):
@@ -144,10 +154,12 @@ class Index:
             if first_row is not None:
                 places[:] = tree.links["slot"][first_row : first_row + len(places)]
             if self._gaps_per_query > limit / 4 or len(todo) > 256 * _SAMPLE:
-                sampled = np.zeros(len(todo), bool)
-                sampled[:: 1 + len(todo) // _SAMPLE] = True
-                self._search(tree, ask, todo[sampled], places, subtrees)
-                todo = todo[~sampled]
+                sample, todo = _sampled(todo)
+                self._search(tree, ask, sample, places, subtrees)
+            if self._gaps_per_query > FEW_GAPS:
+                todo = self._try_leaves(ask, todo)
+                if not len(todo):
+                    return
             if self._gaps_per_query <= limit:
                 if order is None:
                     todo, places[todo] = self._in_tree_order(tree, ask.points, todo, places[todo])
@@ -157,8 +169,56 @@ class Index:
             self._defeats += 1
             if self._defeats >= _PATIENCE:
                 self._give_up(self.count)
+        else:
+            todo = self._try_leaves(ask, todo)
         if len(todo):
             self.measured += scan(self.space, self.rows, self._tiles, ask, todo)
+
+    def _try_leaves(self, ask: Ask, todo: Array) -> Array:
+        """Leaves answer a sample, and the rest if they beat both tree and scan. Returns the queries that are left."""
+        rows = self.rows
+        if not len(todo) or self.next_id < self._next_sort or not may_sort(self.space, rows.points, self.count):
+            return todo
+        by_tree = self._beaten_tree
+        by_scan = nanoseconds_unsorted(self.space, self.count, ask, len(todo))
+        if self.tree:
+            by_tree = (self._gaps_per_query + 2 * self._gaps_per_point) * nanoseconds_per_gap(rows.points)
+        leaves = self._fresh_leaves(len(todo) * (min(by_tree, by_scan) if self.tree else by_scan))
+        if not leaves:
+            return todo
+        sample, todo = _sampled(todo)
+        pairs, time = leaves.answer(rows, ask, sample)
+        self.measured += pairs
+        if time > min(by_scan, by_tree / 2 if self.tree else by_tree):  # a close race must not rebuild trees
+            self._leaf_defeats += 1
+            if self._leaf_defeats >= _PATIENCE:
+                self._give_up_leaves()
+            if self.tree or time > by_scan:
+                return todo
+        else:
+            self.tree, self._beaten_tree, self._leaf_defeats, self._gaps_per_query = None, by_tree, 0, math.inf
+        if len(todo):
+            self.measured += leaves.answer(rows, ask, todo)[0]
+        return todo[:0]
+
+    def _fresh_leaves(self, time_without: float) -> Leaves | None:
+        """Rows are sorted only once doing without has cost as much, so that rare queries never pay for it."""
+        leaves = self._leaves
+        if leaves and not leaves.is_stale(self.rows, self.count):
+            return leaves
+        self._leaves = None
+        self._time_without_leaves += time_without
+        if self._time_without_leaves < nanoseconds_to_sort(self.count, self.rows.points.shape[1]):
+            return None
+        self._leaves = leaves = sorted_leaves(self.space, self.rows, self.live_rows())
+        self._time_without_leaves = 0.0
+        if not leaves:
+            self._give_up_leaves()
+        return leaves
+
+    def _give_up_leaves(self) -> None:
+        self._leaves, self._leaf_defeats, self._beaten_tree = None, 0, math.inf
+        self._next_sort = self.next_id + self.count
 
     def _search(self, tree: Tree, ask: Ask, order: Array, places: Array, subtrees: Array) -> None:
         if len(order):
@@ -194,7 +254,8 @@ class Index:
 
     def _may_build(self, count: int) -> bool:
         small = _SMALL_IN_PYTHON if callable(self.space) else SMALL
-        return self.wants_tree and count >= small and (self.next_id >= self._next_try or count >= 2 * self._failed_at)
+        is_due = self.next_id >= self._next_try or count >= 2 * self._failed_at
+        return self.wants_tree and count >= small and is_due and self._beaten_tree == math.inf
 
     def _give_up(self, count: int) -> None:
         """The next try waits until the points could all be new, or are twice as many."""
@@ -249,7 +310,14 @@ class Index:
             new_rows = np.cumsum(old.deleted_at[: old.stop] > old.version) - 1
             self.tree, self._readers = laid_out(self.tree, points, new_rows, len(live) // 4), weakref.WeakSet()
         self.rows, self.ids = Rows(points, np.full(capacity, _NEVER), old.version, 0, len(live)), ids
-        self._tiles = Tiles()
+        self._tiles, self._leaves = Tiles(), None
+
+
+def _sampled(todo: Array) -> tuple[Array, Array]:
+    """A few of the queries, and the rest."""
+    sampled = np.zeros(len(todo), bool)
+    sampled[:: 1 + len(todo) // _SAMPLE] = True
+    return todo[sampled], todo[~sampled]
 
 
 def _scrambled(numbers: Array) -> Array:

@@ -43,8 +43,7 @@ class Tiles:
         with self._lock:
             if not self._filled:
                 sample = rows.points[rows.first : rows.stop : 1 + (rows.stop - rows.first) // 128]
-                self.center = np.median(sample, axis=0)
-                self.scale = 1 / max(float(np.median(np.abs(sample - self.center).max(axis=1))) or 1.0, 1e-140)
+                self.center, self.scale = frame_of(sample)
                 self.array = _tiles(len(rows.points), rows.points.shape[1], LANES)
             if self._filled < rows.stop:
                 _pack(
@@ -53,13 +52,24 @@ class Tiles:
                 self._filled = rows.stop
 
 
+def frame_of(sample: Array) -> tuple[Array, float]:
+    """A center and a scale that bring most points near 1, where float32 serves best."""
+    center = np.median(sample, axis=0)
+    return center, 1 / max(float(np.median(np.abs(sample - center).max(axis=1))) or 1.0, 1e-140)
+
+
+def is_euclidean(space: Space) -> bool:
+    """Whether its gaps are."""
+    return not callable(space) and space not in (MANHATTAN, CHEBYSHEV)
+
+
 def nanoseconds_per_pair(space: Space, width: int, queries: int) -> float:
     """An estimate, of which only the ratio to the tree's matters."""
     return (0.15 + 0.022 * width) if _multiplies(space, queries) else (3 + 0.15 * width)
 
 
 def _multiplies(space: Space, queries: int) -> bool:
-    return not callable(space) and space not in (MANHATTAN, CHEBYSHEV) and queries >= 3
+    return is_euclidean(space) and queries >= 3
 
 
 def scan(space: Space, rows: Rows, tiles: Tiles | None, ask: Ask, order: Array) -> int:
@@ -83,20 +93,20 @@ def _tiles(points: int, width: int, lanes: int) -> Array:
 
 
 @inlined
-def _span(rows: Rows, ask: Ask, q: int) -> tuple[int, int]:
+def span_of(rows: Rows, ask: Ask, q: int) -> tuple[int, int]:
     if len(ask.spans):
         return max(rows.first, ask.spans[q, 0]), min(rows.stop, ask.spans[q, 1])
     return rows.first, rows.stop
 
 
 @inlined
-def _bound(space: Space, ask: Ask, q: int) -> float:
+def bound_of(space: Space, ask: Ask, q: int) -> float:
     """The largest gap that can still matter to a query."""
     return -1.0 if is_sated(ask, q) else widest_gap(space, ask.distances[ask.starts[q]]) / SHRINK
 
 
 @inlined
-def _may_find(rows: Rows, ask: Ask, q: int, row: int) -> bool:
+def may_find(rows: Rows, ask: Ask, q: int, row: int) -> bool:
     if len(ask.labels) and (ask.labels[row] == ask.own[q] or ask.labels[row] == ABSENT):
         return False
     return bool(rows.deleted_at[row] > rows.version)
@@ -108,15 +118,15 @@ def _measure_all(space: Space, rows: Rows, ask: Ask, order: Array, cursor: Array
     at = claim(cursor, 1)
     while at < len(order):
         q = order[at]
-        first, stop = _span(rows, ask, q)
-        bound = _bound(space, ask, q)
+        first, stop = span_of(rows, ask, q)
+        bound = bound_of(space, ask, q)
         for row in range(stop - 1, first - 1, -1):
-            if _may_find(rows, ask, q, row):
+            if may_find(rows, ask, q, row):
                 measured += 1
                 apart = gap(space, ask.points, q, rows.points, row)
                 if apart <= bound:
                     offer(ask, q, exact(space, ask.points, q, rows.points, row, apart), row)
-                    bound = _bound(space, ask, q)
+                    bound = bound_of(space, ask, q)
                     if bound < 0:
                         break
         finish(ask, q)
@@ -160,18 +170,18 @@ def _pack(points: Array, which: Array, start: int, center: Array, scale: float, 
 @inlined
 def _set_bound(space: Space, ask: Ask, q: int, block: _Block, member: int) -> None:
     """Makes a query's scores negative only for points that cannot matter."""
-    bound = _bound(space, ask, q)
+    bound = bound_of(space, ask, q)
     bias = -math.inf if bound < 0 else block.biases[member] + (bound * block.scale) ** 2 * (0.5 + 1e-6)
     block.groups[member // GROUP, block.groups.shape[1] - 1, member % GROUP] = bias
 
 
 @called
 def _measure_passed(space: Space, rows: Rows, tile: int, ask: Ask, q: int, block: _Block, member: int) -> None:
-    first, stop = _span(rows, ask, q)
+    first, stop = span_of(rows, ask, q)
     for row in range(min(stop, (tile + 1) * LANES) - 1, max(first, tile * LANES) - 1, -1):
-        if not block.scores[member % GROUP, row - tile * LANES] < 0 and _may_find(rows, ask, q, row):
+        if not block.scores[member % GROUP, row - tile * LANES] < 0 and may_find(rows, ask, q, row):
             apart = gap(space, ask.points, q, rows.points, row)
-            if apart <= _bound(space, ask, q):
+            if apart <= bound_of(space, ask, q):
                 offer(ask, q, exact(space, ask.points, q, rows.points, row, apart), row)
     _set_bound(space, ask, q, block, member)
 
@@ -193,7 +203,7 @@ def _sift_all(space: Space, rows: Rows, tiles: Array, ask: Ask, order: Array, bl
         _pack(ask.points, queries, int64(0), block.center, block.scale, block.groups)
         first, stop = rows.stop, rows.first
         for member in range(len(queries)):
-            low, high = _span(rows, ask, queries[member])
+            low, high = span_of(rows, ask, queries[member])
             first, stop = min(first, low), max(stop, high)
             compared += max(0, high - low)
             block.biases[member] = block.groups[member // GROUP, last_row, member % GROUP]
