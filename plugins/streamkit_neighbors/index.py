@@ -12,12 +12,12 @@ from streamkit_neighbors.native import Array, aligned
 from streamkit_neighbors.scan import Rows, Tiles, nanoseconds_per_pair, scan
 from streamkit_neighbors.space import Space, runnable
 from streamkit_neighbors.threads import spread
-from streamkit_neighbors.tree.blocks import Tree, empty_tree, nanoseconds_per_gap
+from streamkit_neighbors.tree.blocks import USED, NarrowTree, Tree, empty_tree, nanoseconds_per_gap
+from streamkit_neighbors.tree.crew import crew_for
 from streamkit_neighbors.tree.delete import delete_rows
 from streamkit_neighbors.tree.insert import PLAN, Group, insert_group, join_twins
 from streamkit_neighbors.tree.layout import laid_out
 from streamkit_neighbors.tree.search import answer_all, find_places
-from streamkit_neighbors.tree.walk import crew_for
 
 SMALL = 256
 """Fewer points than this get no tree, unless their distance is a Python function."""
@@ -233,7 +233,8 @@ class Index:
     def _in_tree_order(self, tree: Tree, points: Array, which: Array, places: Array) -> tuple[Array, Array]:
         """Sorts many points, and finds their places, so that one search has in the cache what the last one loaded."""
         space, each = self.space, nanoseconds_per_gap(points)
-        if callable(space) or len(which) * each < 20_000:
+        is_sparse = isinstance(tree, NarrowTree) and 32 * len(which) < tree.head[USED]
+        if callable(space) or len(which) * each < 20_000 or is_sparse:
             return which, places
         if places.max() < 0:
             self.measured += spread(
@@ -272,7 +273,7 @@ class Index:
 
     def _built(self, rows: Array) -> Tree | None:
         points = self.rows.points
-        return self._grown(empty_tree(points, len(rows)), rows, 0)
+        return self._grown(empty_tree(self.space, points, len(rows)), rows, 0)
 
     def _grown(self, tree: Tree, rows: Array, held: int) -> Tree | None:
         """Inserts ascending rows in shuffled groups of growing size. Gives up as soon as that costs too much."""

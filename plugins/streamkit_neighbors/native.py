@@ -27,20 +27,20 @@ int64 = cast("Callable[[Any], int]", np.int64)
 LANES, GROUP = 16, 6
 """`products` takes 16 points and 6 queries at once, which fills twelve of AVX2's sixteen registers."""
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _I32 = ir.IntType(32)
 
 
 def entry(function: F) -> F:
     """A kernel that Python calls. Its `py_func` is the uncompiled form."""
-    return kernel(**_OPTIONS)(function)
+    return kernel(**OPTIONS)(function)
 
 
 def compiled_as(plain: Callable[..., Any], **options: Any) -> Callable[[F], F]:
     """Compiled code that calls `plain` gets the decorated function instead."""
 
     def register(function: F) -> F:
-        chosen = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True, **options}
+        chosen = {**OPTIONS, "no_cpython_wrapper": True, "forceinline": True, **options}
         overload(plain, jit_options=chosen, strict=False)(lambda *_: function)
         return function
 

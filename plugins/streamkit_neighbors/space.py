@@ -66,31 +66,6 @@ def sure_gap(space: Space, limit: float) -> float:
     return limit
 
 
-def is_narrow(space: Space, points: Array) -> bool:
-    """Whether the points have so few coordinates that a tree keeps them in its nodes."""
-    return False
-
-
-@compiled_as(is_narrow)
-def _is_narrow(space: Space, points: Array) -> bool:
-    return bool(points.shape[1] <= 3)
-
-
-@inlined
-def coordinates(points: Array, i: int) -> tuple[float, float, float]:
-    """Those of a narrow point, filled up with zeros."""
-    return points[i, 0], points[i, 1] if points.shape[1] > 1 else 0.0, points[i, 2] if points.shape[1] > 2 else 0.0
-
-
-@inlined
-def narrow_gap(space: Space, x: float, y: float, z: float) -> float:
-    """From the differences of the coordinates. Where their squares underflow, it is a little too large."""
-    if space == CHEBYSHEV:
-        return max(abs(x), max(abs(y), abs(z)))
-    total = x * x + y * y + z * z
-    return math.sqrt(total) if space != MANHATTAN and total > UNDERFLOW else abs(x) + abs(y) + abs(z)
-
-
 def fetch_point(points: Array, i: int) -> None:
     """Asks for the start of a point that will soon be measured."""
 

@@ -3,44 +3,48 @@
 A node is a point, known by its row in the index. It lives in a slot, which is one of the four lanes of a block. A block
 holds children of one node, field by field, so that a search tests the four at once. Where a node has more, the last
 lane is a passage: it stands at the parent's place, and leads to a block of further children, mostly of lower levels.
-To a search, nodes and passages are alike: a place, a reach, and a block below.
+To a search, nodes and passages are alike: a place, a block below, and a bound on all that lies there.
+
+That bound is a ball around the place. In a narrow tree, of points with at most three coordinates, it is a box.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.extending import lower_builtin, type_callable
+from numba.extending import lower_builtin, overload, type_callable
 
-from streamkit_neighbors.native import Array, aligned, called, inlined, int64, prefetch
-from streamkit_neighbors.tree.lanes import LANES_TYPE, Lanes, four, vector
+from streamkit_neighbors.native import OPTIONS, Array, F, aligned, called, inlined, int64, prefetch
+from streamkit_neighbors.space import Space
+from streamkit_neighbors.tree.lanes import LANES_TYPE, Lanes, four
 
-BASE = 2.0
-with np.errstate(over="ignore", under="ignore"):
-    RADII = np.unique([0.0, *BASE ** np.arange(-750 // math.log(BASE), 712 // math.log(BASE)), math.inf])
+with np.errstate(over="ignore"):
+    RADII = np.r_[0.0, 2.0 ** np.arange(-1074, 1025)]
 """The radius of each level. Levels are counted from the smallest radius that a float can hold."""
 TOP = len(RADII) - 1
 """The root's level. Its radius is infinite, so the root covers whatever comes."""
-_LEVEL_OF_ONE = int(np.searchsorted(RADII, 1.0))
-_LEVELS_PER_LOG = 1 / math.log(BASE)
+LEVEL_OF_ONE = int(np.searchsorted(RADII, 1.0))
 
-_BLOCK_BYTES, _LANE_BYTES = 192, 8
 _FIELDS = [
-    ("x", "f8", 0),  # the coordinates, if there are at most three
-    ("y", "f8", 32),
-    ("z", "f8", 64),
-    ("reach", "f8", 96),  # nothing below is farther from this place
-    ("below", "i4", 128),  # the block of children, or 0
-    ("row", "i4", 132),
-    ("mark", "i4", 160),  # see `nodes.mark`
-    ("level", "i2", 164),  # a passage's is above all that it leads to
-    ("state", "i2", 166),
+    ("below", "i4", 0),  # the block of children, or 0
+    ("row", "i4", 4),
+    ("mark", "i4", 32),  # see `nodes.mark`
+    ("level", "i2", 36),  # a passage's is above all that it leads to
+    ("state", "i2", 38),
+    ("reach", "f8", 64),  # nothing below is farther from this place
+    ("gap", "f8", 96),  # to the parent
 ]
 _NAMES, _FORMATS, _OFFSETS = zip(*_FIELDS, strict=True)
 NODE = np.dtype({"names": _NAMES, "formats": _FORMATS, "offsets": _OFFSETS})
 """The records of a block's lanes begin 8 bytes apart, and so interleave. Never assign one as a whole."""
+
+PLACE, LOW, HIGH, AXIS = 8, 12, 16, 12
+"""A narrow tree has no `reach` and `gap`. From these words of a block on, it has each lane's first coordinate, and the
+least and the greatest below it. Each further axis follows `AXIS` words later.
+"""
 
 EMPTY, PASSAGE, DELETED, SINGLE, TWINNED = range(5)
 """A slot's state. A deleted node is a waypoint until its batch ends. A twinned one is shared by equal points."""
@@ -57,8 +61,6 @@ class Tree(NamedTuple):
     """Block 0 holds the root."""
     ups: Array
     """For each block, the slot that leads to it. For a free one, the next free one."""
-    gaps: Array
-    """For each slot, to the parent."""
     points: Array
     """For each row. They belong to the index."""
     links: Array
@@ -67,7 +69,11 @@ class Tree(NamedTuple):
     @property
     def nodes(self) -> Array:
         """A view of the blocks in use, with a column for each lane."""
-        return np.ndarray((self.head[USED], 4), NODE, self.blocks, 0, (_BLOCK_BYTES, _LANE_BYTES))
+        return np.ndarray((self.head[USED], 4), NODE, self.blocks, 0, self.blocks.strides)
+
+    def emptied(self, points: Array, blocks: int) -> "Tree":
+        """A tree of the same kind for the rows of `points`, with none of them in it."""
+        return _empty(type(self), self.blocks.shape[1], points, blocks)
 
     def copy(self) -> "Tree":
         return self._resized(len(self.blocks))._replace(links=self.links.view("i4").copy().view(LINK))
@@ -80,61 +86,99 @@ class Tree(NamedTuple):
         return self if needed <= len(self.blocks) else self._resized(needed + needed // 2)
 
     def _resized(self, blocks: int) -> "Tree":
-        used, fresh = self.head[USED], _new_arrays(blocks)
-        for target, source, length in zip(fresh, self, (used, used, 4 * used), strict=False):
-            target[:length] = source[:length]
-        return Tree(*fresh, self.points, self.links, self.head.copy())
+        used, fresh = self.head[USED], self.emptied(self.points[:0], blocks)
+        fresh.blocks[:used], fresh.ups[:used] = self.blocks[:used], self.ups[:used]
+        return self._replace(blocks=fresh.blocks, ups=fresh.ups, head=self.head.copy())
 
 
-def empty_tree(points: Array, blocks: int) -> Tree:
+class NarrowTree(Tree):
+    """A type of its own, so that its kernels are compiled apart."""
+
+    __slots__ = ()
+
+
+def empty_tree(space: Space, points: Array, blocks: int) -> Tree:
     """A tree for the rows of `points`, with none of them in it."""
-    tree = Tree(*_new_arrays(blocks), points, np.empty(len(points), LINK), np.array([1, 0, 0]))
-    tree.ups[0], tree.gaps[:4] = -1, 0
-    return tree
+    if callable(space) or points.shape[1] > 3:
+        return _empty(Tree, 16, points, blocks)
+    return _empty(NarrowTree, 48 if points.shape[1] == 3 else 32, points, blocks)  # whole cache lines
 
 
-def _new_arrays(blocks: int) -> tuple[Array, Array, Array]:
-    return aligned((blocks, _BLOCK_BYTES // 8), np.int64), np.empty(blocks, np.int32), np.empty(4 * blocks)
+def _empty(kind: type[Tree], words: int, points: Array, blocks: int) -> Tree:
+    ups, links = np.empty(blocks, np.int32), np.empty(len(points), LINK)
+    ups[0] = -1
+    return kind(aligned((blocks, words), np.float64), ups, points, links, np.array([1, 0, 0]))
+
+
+def by_tree(wide: F, narrow: F, *, inline: bool = True) -> F:
+    """A step that has one form for each kind of tree. Narrow trees are never run uncompiled."""
+
+    def step(*arguments: Any) -> Any:
+        return wide(*arguments)
+
+    def choose(*given: Any) -> F:
+        return narrow if any(getattr(kind, "instance_class", None) is NarrowTree for kind in given) else wide
+
+    overload(step, jit_options={**OPTIONS, "no_cpython_wrapper": True, "forceinline": inline}, strict=False)(choose)
+    return cast("F", step)
 
 
 def node_at(blocks: Array, slot: int) -> Any:
-    return np.ndarray(1, NODE, blocks, int(slot >> 2) * _BLOCK_BYTES + int(slot & 3) * _LANE_BYTES)[0]
+    return np.ndarray(1, NODE, blocks, int(slot >> 2) * blocks.strides[0] + int(slot & 3) * 8)[0]
 
 
 def column(blocks: Array, block: int, field: str) -> Lanes:
     """One field of a block's four slots."""
-    return np.ndarray(4, NODE, blocks, int(block) * _BLOCK_BYTES, (_LANE_BYTES,))[field].astype(float)
+    return np.ndarray(4, NODE, blocks, int(block) * blocks.strides[0], (8,))[field].astype(float)
+
+
+def words_at(blocks: Array, block: int, word: int) -> Lanes:
+    return blocks[block, word : word + 4]
 
 
 _RECORD = from_dtype(NODE)
 type_callable(node_at)(lambda _: lambda blocks, slot: _RECORD)
 type_callable(column)(lambda _: lambda blocks, block, field: LANES_TYPE if isinstance(field, types.Literal) else None)
+type_callable(words_at)(lambda _: lambda blocks, block, word: LANES_TYPE)
 
 
-def _start(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any]:
-    """The address of block 0, and the second argument."""
-    blocks = context.make_array(signature.args[0])(context, builder, arguments[0])
-    number = context.cast(builder, arguments[1], signature.args[1], types.int64)
-    return builder.bitcast(blocks.data, cgutils.voidptr_t), number
+def _word(builder: Any, blocks: Any, block: Any, word: Any, kind: Any) -> Any:
+    start = builder.bitcast(blocks.data, cgutils.voidptr_t)
+    offset = builder.add(builder.mul(block, builder.extract_value(blocks.strides, 0)), builder.shl(word, word.type(3)))
+    return builder.bitcast(builder.gep(start, [offset]), kind)
+
+
+def _unpacked(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """The array, and the numbers that follow it as 64-bit ones."""
+    given = zip(arguments, signature.args, strict=True)
+    numbers = [context.cast(builder, it, kind, types.int64) for it, kind in given if isinstance(kind, types.Integer)]
+    return [context.make_array(signature.args[0])(context, builder, arguments[0]), *numbers]
 
 
 @lower_builtin(node_at, types.Array, types.Integer)  # type: ignore[untyped-decorator]
 def _node_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    start, slot = _start(context, builder, signature, arguments)
-    block = builder.gep(start, [builder.mul(builder.ashr(slot, slot.type(2)), slot.type(_BLOCK_BYTES))])
-    lane = builder.gep(block, [builder.mul(builder.and_(slot, slot.type(3)), slot.type(_LANE_BYTES))])
-    return builder.bitcast(lane, context.get_value_type(_RECORD))
+    blocks, slot = _unpacked(context, builder, signature, arguments)
+    block, lane = builder.ashr(slot, slot.type(2)), builder.and_(slot, slot.type(3))
+    return _word(builder, blocks, block, lane, context.get_value_type(_RECORD))
+
+
+@lower_builtin(words_at, types.Array, types.Integer, types.Integer)  # type: ignore[untyped-decorator]
+def _words_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    blocks, block, word = _unpacked(context, builder, signature, arguments)
+    return builder.load(_word(builder, blocks, block, word, context.get_value_type(LANES_TYPE).as_pointer()), align=8)
 
 
 @lower_builtin(column, types.Array, types.Integer, types.StringLiteral)  # type: ignore[untyped-decorator]
 def _column(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    start, number = _start(context, builder, signature, arguments)
-    block, field = builder.gep(start, [builder.mul(number, number.type(_BLOCK_BYTES))]), signature.args[2].literal_value
-    kind, values = _RECORD.typeof(field), []
-    for lane in range(4):
-        place = builder.gep(block, [number.type(_RECORD.offset(field) + lane * _LANE_BYTES)])
-        values.append(builder.load(builder.bitcast(place, context.get_value_type(kind).as_pointer())))
-    return vector(builder, values)
+    blocks, block = _unpacked(context, builder, signature, arguments)
+    field, lanes = signature.args[2].literal_value, context.get_value_type(LANES_TYPE)
+    (word, byte), size = divmod(_RECORD.offset(field), 8), NODE[field].itemsize
+    items = ir.VectorType(context.get_value_type(_RECORD.typeof(field)), 32 // size)
+    found = builder.load(_word(builder, blocks, block, block.type(word), items.as_pointer()), align=8)
+    if items == lanes:
+        return found
+    wanted = ir.VectorType(ir.IntType(32), 4)([(8 * lane + byte) // size for lane in range(4)])
+    return builder.sitofp(builder.shuffle_vector(found, found, wanted), lanes)
 
 
 @inlined
@@ -145,9 +189,25 @@ def of_block(by_slot: Array, block: int) -> Lanes:
 
 
 @inlined
-def fetch(tree: Tree, block: int) -> None:
-    for line in range(_BLOCK_BYTES // 64):
+def is_deep(tree: Tree) -> bool:
+    """Whether a narrow tree has a third axis. With one coordinate, the second is 0."""
+    return bool(tree.blocks.shape[1] > 32)
+
+
+def _fetch_wide(tree: Tree, block: int) -> None:
+    for line in range(2):
         prefetch(tree.blocks, block, 64 * line)
+
+
+def _fetch_narrow(tree: Tree, block: int) -> None:
+    for line in range(4):
+        prefetch(tree.blocks, block, 64 * line)
+    if is_deep(tree):
+        for line in range(4, 6):
+            prefetch(tree.blocks, block, 64 * line)
+
+
+fetch = by_tree(_fetch_wide, _fetch_narrow)
 
 
 @inlined
@@ -160,15 +220,16 @@ def node_of(tree: Tree, row: int) -> Any:
     return node_at(tree.blocks, slot_of(tree, row))
 
 
+@inlined
+def up_from(tree: Tree, block: int) -> int:
+    return int64(tree.ups[np.uint64(block)])
+
+
 @called
 def level_below(apart: float) -> int:
     """The highest level whose radius is less than a positive gap."""
-    level = max(0, min(TOP - 1, _LEVEL_OF_ONE + math.floor(math.log(apart) * _LEVELS_PER_LOG)))
-    while RADII[level] >= apart:
-        level -= 1
-    while RADII[level + 1] < apart:
-        level += 1
-    return level
+    fraction, exponent = math.frexp(apart)
+    return LEVEL_OF_ONE + exponent - 1 - (fraction == 0.5)
 
 
 def nanoseconds_per_gap(points: Array) -> float:

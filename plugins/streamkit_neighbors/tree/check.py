@@ -6,7 +6,22 @@ import numpy as np
 
 from streamkit_neighbors.native import Array, entry
 from streamkit_neighbors.space import SHRINK, TINY, Space, gap, runnable
-from streamkit_neighbors.tree.blocks import DELETED, EMPTY, FREE, PASSAGE, RADII, TOP, TWINNED, USED, Tree
+from streamkit_neighbors.tree.blocks import (
+    AXIS,
+    DELETED,
+    EMPTY,
+    FREE,
+    HIGH,
+    LOW,
+    PASSAGE,
+    PLACE,
+    RADII,
+    TOP,
+    TWINNED,
+    USED,
+    NarrowTree,
+    Tree,
+)
 from streamkit_neighbors.tree.layout import blocks_in_order, node_slots
 
 
@@ -27,10 +42,8 @@ def check(space: Space, tree: Tree, rows: Array) -> None:
         _require(crowded.sum() == 1, "separation: two nodes of one level lie within its radius")
         if slot >= 4:
             _check_ancestors(space, tree, table, slot)
-    if not callable(space) and tree.points.shape[1] <= 3:
-        places = (4 * blocks[:, None] + np.arange(4))[tree.nodes["state"][blocks] != EMPTY]
-        for name, expected in zip("xyz", tree.points[table["row"][places]].T, strict=False):
-            _require(np.array_equal(table[name][places], expected), "a stored coordinate is wrong")
+    if isinstance(tree, NarrowTree):
+        _check_boxes(tree, table, (4 * blocks[:, None] + np.arange(4))[tree.nodes["state"][blocks] != EMPTY])
 
 
 def _require(condition: object, otherwise: str) -> None:
@@ -69,8 +82,20 @@ def _check_ancestors(space: Space, tree: Tree, table: dict[str, Array], slot: in
     _require(rows[0] == rows[(table["state"][path] != PASSAGE).argmax()], "a passage is not at its parent's place")
     _require(table["level"][path].min() > level, "covering: a parent is not above its child")
     _require(least[0] <= RADII[level + 1], "covering: a parent is too far from its child")
-    _require(least[0] <= tree.gaps[slot] <= apart[0] / SHRINK + TINY, "a stored distance to a parent is wrong")
-    _require((least <= table["reach"][path]).all(), "a descendant lies beyond a node's reach")
+    if not isinstance(tree, NarrowTree):
+        _require(least[0] <= table["gap"][slot] <= apart[0] / SHRINK + TINY, "a stored distance to a parent is wrong")
+        _require((least <= table["reach"][path]).all(), "a descendant lies beyond a node's reach")
+
+
+def _check_boxes(tree: Tree, table: dict[str, Array], slots: Array) -> None:
+    """Each box holds the nodes and boxes just below it, and so all that lies below."""
+    inner = slots[slots >= 4]
+    nodes, ups = inner[table["state"][inner] != PASSAGE], tree.ups[np.arange(len(table["row"])) >> 2]
+    for axis, expected in enumerate(tree.points[table["row"][slots]].T):
+        at, low, high = (tree.blocks[:, word + AXIS * axis :][:, :4].ravel() for word in (PLACE, LOW, HIGH))
+        _require(np.array_equal(at[slots], expected), "a stored coordinate is wrong")
+        _require(np.all((low[ups[nodes]] <= at[nodes]) & (at[nodes] <= high[ups[nodes]])), "a node is outside a box")
+        _require(np.all((low[ups[inner]] <= low[inner]) & (high[inner] <= high[ups[inner]])), "a box sticks out")
 
 
 def _gaps(space: Space, tree: Tree, row: int, others: Array) -> Array:

@@ -20,9 +20,10 @@ from streamkit_neighbors.tree.blocks import (
     node_of,
     slot_of,
 )
+from streamkit_neighbors.tree.crew import COVERS, CREW, MARKED, Crew, crew_for, enlist
 from streamkit_neighbors.tree.lanes import above
-from streamkit_neighbors.tree.nodes import close_slot, fetch_family, hand_over, mark, new_mark, raise_bounds, reparent
-from streamkit_neighbors.tree.walk import COVERS, CREW, MARKED, Crew, crew_for, enlist, find_nearest
+from streamkit_neighbors.tree.nodes import close_slot, fetch_family, hand_over, mark, new_mark, reparent
+from streamkit_neighbors.tree.walk import find_nearest
 
 _ORPHAN = np.dtype([("row", "i8"), ("level", "i8"), ("ceiling", "i8"), ("parent", "i8"), ("gap", "f8")])
 """`ceiling` is the lowest level, from its own up, at which a live node, `parent`, can adopt the orphan."""
@@ -41,7 +42,8 @@ def delete_rows(space: Space, tree: Tree, rows: Array, nanoseconds_each: float) 
     # Of one level, the newest come first: a sliding window deletes them last.
     climbers = climbers[np.argsort((orphans["level"][climbers] << 32) - orphans["row"][climbers])]
     measured += runnable(_promote, space)(space, tree, orphans, climbers, crew_for(space, tree))
-    return tree, measured + runnable(_adopt, space)(space, tree, rows, orphans)
+    order = np.argsort(-orphans["level"].astype(np.int16), kind="stable")
+    return tree, measured + runnable(_adopt, space)(space, tree, rows, orphans.take(order))
 
 
 @entry
@@ -87,7 +89,7 @@ def _find_ceilings(space: Space, tree: Tree, orphans: Array, crew: Crew, cursor:
         count = min(CREW, len(orphans) - at)
         for w in range(count):
             row = orphans[at + w]["row"]
-            enlist(space, crew, w, tree.points, row, slot_of(tree, row), np.inf, 0.0)
+            enlist(crew, w, row, slot_of(tree, row), np.inf, 0.0)
             crew.walkers[w]["floor"] = orphans[at + w]["level"]
         measured += find_nearest(space, COVERS, tree, crew, count)
         for w in range(count):
@@ -107,7 +109,7 @@ def _promote_some(space: Space, tree: Tree, orphans: Array, some: Array, level: 
     measured = promoted = 0
     for w in range(len(some)):
         row = orphans[some[w]]["row"]
-        enlist(space, crew, w, tree.points, row, slot_of(tree, row), RADII[level], float(value))
+        enlist(crew, w, row, slot_of(tree, row), RADII[level], float(value))
     if above(column(tree.blocks, int64(0), "mark"), value - 1):
         measured += find_nearest(space, MARKED, tree, crew, len(some))
     for w in range(len(some)):
@@ -155,13 +157,14 @@ def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, crew: Cr
 
 @entry
 def _adopt(space: Space, tree: Tree, rows: Array, orphans: Array) -> int:
-    """Moves the orphans, frees the deleted nodes, children before parents, and raises the bounds above the moved."""
+    """Moves the orphans, highest first so that their parents are in place. Frees the deleted nodes, lowest first."""
+    measured = 0
     for at in range(0, len(orphans), CREW):
         for orphan in orphans[at : at + CREW]:
             fetch(tree, slot_of(tree, orphan["row"]) >> 2)
             fetch_family(tree, orphan["parent"])
         for orphan in orphans[at : at + CREW]:
-            reparent(tree, orphan["row"], orphan["parent"], orphan["gap"], orphan["level"])
+            measured += reparent(space, tree, orphan["row"], orphan["parent"], orphan["gap"], orphan["level"])
     for deleted in rows:
         row = deleted
         while slot_of(tree, row) >= 0 and node_of(tree, row)["state"] == DELETED and not node_of(tree, row)["below"]:
@@ -170,7 +173,4 @@ def _adopt(space: Space, tree: Tree, rows: Array, orphans: Array) -> int:
             if slot >> 2:
                 row = int64(node_at(tree.blocks, tree.ups[slot >> 2])["row"])
             close_slot(tree, slot)
-    measured = 0
-    for orphan in orphans:
-        measured += raise_bounds(space, tree, orphan["row"], int64(0))
     return measured

@@ -1,10 +1,10 @@
 """Inserts one group of a batch: find each point's cover, find the conflicts, and let independent sets of them win."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamkit_neighbors.native import Array, claim, entry, inlined, int64
+from streamkit_neighbors.native import Array, claim, entry, inlined
 from streamkit_neighbors.space import Space, runnable
 from streamkit_neighbors.threads import spread
 from streamkit_neighbors.tree.blocks import (
@@ -18,27 +18,9 @@ from streamkit_neighbors.tree.blocks import (
     node_of,
     slot_of,
 )
-from streamkit_neighbors.tree.nodes import (
-    add_leaf,
-    close_slot,
-    fetch_family,
-    hand_over,
-    new_mark,
-    raise_bounds,
-    reparent,
-)
-from streamkit_neighbors.tree.walk import (
-    COVERS,
-    CREW,
-    MARKED,
-    Crew,
-    advance,
-    crew_for,
-    enlist,
-    find_nearest,
-    set_out,
-    take_found,
-)
+from streamkit_neighbors.tree.crew import COVERS, CREW, MARKED, Crew, crew_for, enlist, take
+from streamkit_neighbors.tree.nodes import add_leaf, close_slot, fetch_family, hand_over, new_mark, reparent
+from streamkit_neighbors.tree.walk import advance, find_nearest, set_out
 
 PLAN = np.dtype([("gap", "f8"), ("parent", "i8"), ("level", "i8"), ("rank", "i8"), ("waited", "i8")])
 """For each point of a batch: where it wants to go, its priority, and the last round in which it had to wait.
@@ -89,7 +71,7 @@ def _locate(space: Space, tree: Tree, group: Group, places: Array, crew: Crew, c
     while at < len(group.rows):
         count = min(CREW, len(group.rows) - at)
         for w in range(count):
-            enlist(space, crew, w, tree.points, group.rows[at + w], places[at + w], np.inf, 0.0)
+            enlist(crew, w, group.rows[at + w], places[at + w], np.inf, 0.0)
         measured += find_nearest(space, COVERS, tree, crew, count)
         for walker in crew.walkers[:count]:
             plan, parent, apart = group.plans[walker["point"] - group.first], walker["best"], walker["bound"]
@@ -111,9 +93,7 @@ def _attach(space: Space, tree: Tree, group: Group) -> int:
         for row in rows:
             plan = group.plans[row - group.first]
             if plan["gap"]:
-                add_leaf(space, tree, row, plan["parent"], plan["gap"], plan["level"])
-                node_of(tree, row)["mark"] = value + 1
-                measured += raise_bounds(space, tree, row, value)
+                measured += add_leaf(space, tree, row, plan["parent"], plan["gap"], plan["level"], value)
     return measured
 
 
@@ -129,29 +109,27 @@ def _find_conflicts(
         for row in group.rows[at : at + CREW]:
             plan = group.plans[row - group.first]
             if plan["gap"]:
-                enlist(space, crew, active, tree.points, row, slot_of(tree, row), RADII[plan["level"]], value)
+                enlist(crew, active, row, slot_of(tree, row), RADII[plan["level"]], value)
                 crew.walkers[active]["floor"] = plan["level"] - 1
                 active += 1
         measured += set_out(space, tree, tree.points, crew, active)
         while active:
-            active, finders, gaps = advance(space, MARKED, tree, tree.points, tree.gaps, crew, active)
+            active, finds, gaps = advance(space, MARKED, tree, tree.points, crew.gaps, crew, active)
             measured += gaps
-            for w in crew.finders[:finders]:
-                _list_conflicts(tree, crew.walkers[w], conflicts, count)
+            for find in range(finds):
+                _list_conflict(tree, crew, find, conflicts, count)
         at = claim(cursor, CREW)
     return measured
 
 
 @inlined
-def _list_conflicts(tree: Tree, walker: Any, conflicts: Array, count: Array) -> None:
-    row, level = walker["point"], walker["floor"] + 1
-    while walker["found"]:
-        slot, apart = take_found(walker)
-        other = node_at(tree.blocks, slot)
-        if other["level"] > level or other["row"] < row:  # or the other one lists it
-            place = claim(count, 1)
-            if place < len(conflicts):
-                conflicts[place]["a"], conflicts[place]["b"], conflicts[place]["gap"] = row, other["row"], apart
+def _list_conflict(tree: Tree, crew: Crew, find: int, conflicts: Array, count: Array) -> None:
+    w, slot, apart = take(crew, find)
+    row, floor, other = crew.walkers[w]["point"], crew.walkers[w]["floor"], node_at(tree.blocks, slot)
+    if other["level"] > floor + 1 or other["row"] < row:  # or the other one lists it
+        place = claim(count, 1)
+        if place < len(conflicts):
+            conflicts[place]["a"], conflicts[place]["b"], conflicts[place]["gap"] = row, other["row"], apart
 
 
 @inlined
@@ -200,8 +178,7 @@ def _move_losers(space: Space, tree: Tree, group: Group) -> int:
             close_slot(tree, slot)
             tree.links[row]["slot"] = -1
         elif plan["parent"] != node_at(tree.blocks, tree.ups[slot >> 2])["row"]:
-            reparent(tree, row, plan["parent"], plan["gap"], plan["level"])
-            measured += raise_bounds(space, tree, row, int64(0))
+            measured += reparent(space, tree, row, plan["parent"], plan["gap"], plan["level"])
     return measured
 
 

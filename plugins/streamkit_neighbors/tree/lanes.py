@@ -13,13 +13,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from streamkit_neighbors.native import Array, F
+from streamkit_neighbors.native import Array, F, inlined
 
 Lanes = Array
-ALL = 0b1111
 
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+_NUMBERS = ir.VectorType(_I64, 4)
 _BITS = 1 << np.arange(4)
 
 
@@ -31,12 +31,11 @@ LANES_TYPE = _LanesType("Lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def vector(builder: Any, values: list[Any]) -> Any:
-    """Emits the lanes that hold these four floats or signed integers."""
+def _vector(builder: Any, values: list[Any]) -> Any:
     found = ir.VectorType(values[0].type, 4)(None)
     for lane, value in enumerate(values):
         found = builder.insert_element(found, value, _I32(lane))
-    return found if found.type == _VECTOR else builder.sitofp(found, _VECTOR)
+    return found
 
 
 def _emitted(result: Any, takes: tuple[Any, ...], emit: Callable[..., Any]) -> Callable[[F], F]:
@@ -45,7 +44,7 @@ def _emitted(result: Any, takes: tuple[Any, ...], emit: Callable[..., Any]) -> C
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def cast(value: Any, given: Any, wanted: Any) -> Any:
             if wanted == LANES_TYPE and given != LANES_TYPE:
-                return vector(builder, [context.cast(builder, value, given, types.float64)] * 4)
+                return _vector(builder, [context.cast(builder, value, given, types.float64)] * 4)
             return context.cast(builder, value, given, wanted)
 
         return emit(builder, *map(cast, arguments, signature.args, takes))
@@ -63,14 +62,6 @@ def _emitted(result: Any, takes: tuple[Any, ...], emit: Callable[..., Any]) -> C
     return register
 
 
-def _llvm(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, *arguments: Any) -> Any:
-        form = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
-        return builder.call(cgutils.get_or_insert_function(builder.module, form, f"llvm.{name}"), arguments)
-
-    return emit
-
-
 def _compare(sign: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.zext(builder.bitcast(builder.fcmp_ordered(sign, a, b), ir.IntType(4)), _I64)
 
@@ -84,10 +75,20 @@ def _where(builder: Any, chosen: Any, a: Any, b: Any) -> Any:
     return builder.select(flags, a, b)
 
 
-def _least(builder: Any, a: Any) -> Any:
-    for order in ([1, 0, 3, 2], [2, 3, 0, 1]):
-        a = _choose("<")(builder, a, builder.shuffle_vector(a, a, ir.VectorType(_I32, 4)(order)))
-    return builder.extract_element(a, _I32(0))
+def _reduce(combine: Callable[..., Any]) -> Callable[..., Any]:
+    def emit(builder: Any, a: Any) -> Any:
+        for order in ([1, 0, 3, 2], [2, 3, 0, 1]):
+            a = combine(builder, a, builder.shuffle_vector(a, a, ir.VectorType(_I32, 4)(order)))
+        return builder.extract_element(a, _I32(0))
+
+    return emit
+
+
+def _powers(builder: Any, a: Any) -> Any:
+    """Adding 2**52 leaves a whole number in the lowest bits, from where it is shifted into the exponent."""
+    a = _choose("<")(builder, _choose(">")(builder, a, _VECTOR([-1000.0] * 4)), _VECTOR([1024.0] * 4))
+    bits = builder.bitcast(builder.fadd(a, _VECTOR([2.0**52 + 1023] * 4)), _NUMBERS)
+    return builder.bitcast(builder.shl(bits, _NUMBERS([52] * 4)), _VECTOR)
 
 
 _ONE, _TWO = (LANES_TYPE,), (LANES_TYPE, LANES_TYPE)
@@ -96,7 +97,7 @@ _emitted(LANES_TYPE, _TWO, ir.IRBuilder.fsub)(operator.sub)
 _emitted(LANES_TYPE, _TWO, ir.IRBuilder.fmul)(operator.mul)
 
 
-@_emitted(LANES_TYPE, (types.float64,) * 4, lambda builder, *values: vector(builder, list(values)))
+@_emitted(LANES_TYPE, (types.float64,) * 4, lambda builder, *values: _vector(builder, list(values)))
 def four(a: float, b: float, c: float, d: float) -> Lanes:
     return np.array([a, b, c, d], float)
 
@@ -111,16 +112,6 @@ def in_lane(a: Lanes, lane: int) -> float:
     return float(a[lane])
 
 
-@_emitted(LANES_TYPE, _ONE, _llvm("sqrt.v4f64"))
-def root(a: Lanes) -> Lanes:
-    return np.sqrt(a)
-
-
-@_emitted(LANES_TYPE, _ONE, _llvm("fabs.v4f64"))
-def magnitude(a: Lanes) -> Lanes:
-    return np.abs(a)
-
-
 @_emitted(LANES_TYPE, _TWO, _choose("<"))
 def smaller(a: Lanes, b: Lanes | float) -> Lanes:
     return np.minimum(a, b)
@@ -131,9 +122,25 @@ def larger(a: Lanes, b: Lanes | float) -> Lanes:
     return np.maximum(a, b)
 
 
-@_emitted(types.float64, _ONE, _least)
+@_emitted(types.float64, _ONE, _reduce(_choose("<")))
 def least(a: Lanes) -> float:
     return float(a.min())
+
+
+@_emitted(types.float64, _ONE, _reduce(_choose(">")))
+def most(a: Lanes) -> float:
+    return float(a.max())
+
+
+@_emitted(types.float64, _ONE, _reduce(ir.IRBuilder.fadd))
+def total(a: Lanes) -> float:
+    return float(a.sum())
+
+
+@_emitted(LANES_TYPE, _ONE, _powers)
+def powers_of_two(a: Lanes) -> Lanes:
+    """Of whole numbers. The least is 2**-1000, which stands for all smaller ones."""
+    return np.exp2(np.maximum(a, -1000))
 
 
 @_emitted(LANES_TYPE, (types.int64, *_TWO), _where)
@@ -165,3 +172,14 @@ def first_of(chosen: int) -> int:
 @_emitted(types.int64, (types.int64,), lambda builder, chosen: builder.ctpop(chosen))
 def size_of(chosen: int) -> int:
     return chosen.bit_count()
+
+
+_LANES_OF = np.array([sorted(range(4), key=lambda lane: ~chosen >> lane & 1) for chosen in range(16)])
+
+
+@inlined
+def append(items: Array, count: int, first: int, chosen: int) -> int:
+    """Lists `first` plus each lane of a set, and gives the new count. It writes four items, whatever the set."""
+    for at in range(4):
+        items[np.uint64(count + at)] = first + _LANES_OF[np.uint64(chosen), at]
+    return count + size_of(chosen)

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamkit_neighbors.asks import ABSENT
 from streamkit_neighbors.native import Array, entry
-from streamkit_neighbors.tree.blocks import MARK, PASSAGE, TWINNED, USED, Tree, empty_tree, fetch, node_at
+from streamkit_neighbors.tree.blocks import MARK, PASSAGE, TWINNED, USED, Tree, fetch, node_at
 
 MIXED = -2
 """The label of a subtree whose rows have several."""
@@ -30,7 +30,7 @@ def rows_at(tree: Tree, slots: Array) -> Array:
 def laid_out(tree: Tree, points: Array, new_rows: Array, spare: int) -> Tree:
     """A copy for the rows of `points`, in depth-first order and without free blocks. `new_rows` renumbers the rows."""
     blocks = blocks_in_order(tree)
-    fresh = empty_tree(points, len(blocks) + spare)
+    fresh = tree.emptied(points, len(blocks) + spare)
     fresh.head[USED], fresh.head[MARK] = len(blocks), tree.head[MARK]
     _copy(_without_points(tree), _without_points(fresh), blocks, new_rows, np.empty(tree.head[USED], np.int32))
     return fresh
@@ -69,7 +69,6 @@ def _copy(tree: Tree, fresh: Tree, blocks: Array, new_rows: Array, new_blocks: A
         for lane in range(4):
             slot = 4 * target + lane
             node = node_at(fresh.blocks, slot)
-            fresh.gaps[slot] = tree.gaps[4 * source + lane]
             if node["below"]:
                 node["below"] = new_blocks[node["below"]]
                 fresh.ups[node["below"]] = slot

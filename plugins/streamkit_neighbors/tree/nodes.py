@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamkit_neighbors.native import called, inlined, int64
-from streamkit_neighbors.space import Space, coordinates, gap, is_narrow, narrow_gap
+from streamkit_neighbors.space import Space
 from streamkit_neighbors.tree.blocks import (
     EMPTY,
     FREE,
@@ -16,34 +16,37 @@ from streamkit_neighbors.tree.blocks import (
     fetch,
     node_at,
     node_of,
-    of_block,
     slot_of,
+    up_from,
 )
+from streamkit_neighbors.tree.bounds import bound_nothing, place, raise_bounds, set_gap, tighten
 from streamkit_neighbors.tree.lanes import above, equal, first_of, least, where
-
-
-@inlined
-def _copy_place(tree: Tree, target: int, source: int) -> None:
-    new, old = node_at(tree.blocks, target), node_at(tree.blocks, source)
-    new["x"], new["y"], new["z"], new["row"] = old["x"], old["y"], old["z"], old["row"]
 
 
 @inlined
 def _clear(tree: Tree, slot: int) -> None:
     node = node_at(tree.blocks, slot)
-    node["reach"], node["below"], node["mark"], node["level"], node["state"] = 0, 0, 0, 0, EMPTY
+    node["below"], node["mark"], node["level"], node["state"] = 0, 0, 0, EMPTY
 
 
-@called
+@inlined
 def _move(tree: Tree, target: int, source: int) -> None:
-    new, old = node_at(tree.blocks, target), node_at(tree.blocks, source)
-    _copy_place(tree, target, source)
-    new["reach"], new["below"], new["mark"] = old["reach"], old["below"], old["mark"]
-    new["level"], new["state"], tree.gaps[target] = old["level"], old["state"], tree.gaps[source]
-    tree.links[new["row"]]["slot"] = target
-    if new["below"]:
-        tree.ups[new["below"]] = target
+    new, old = tree.blocks[np.uint64(target >> 2)], tree.blocks[np.uint64(source >> 2)]
+    for word in range(0, len(new), 4):
+        new[np.uint64(word + (target & 3))] = old[np.uint64(word + (source & 3))]
+    node = node_at(tree.blocks, target)
+    tree.links[np.uint64(node["row"])]["slot"] = target
+    tree.ups[np.uint64(node["below"])] = target
+    tree.ups[0] = -1
     _clear(tree, source)
+
+
+@inlined
+def _start_empty(tree: Tree, slot: int, row: int, state: int, apart: float) -> None:
+    node = node_at(tree.blocks, slot)
+    node["row"], node["state"] = row, state
+    place(tree, slot, apart)
+    bound_nothing(tree, slot)
 
 
 @called
@@ -54,20 +57,16 @@ def _add_block(tree: Tree, up: int) -> int:
     else:
         block = tree.head[USED]
         tree.head[USED] += 1
-        for at in range(tree.blocks.shape[1]):
-            tree.blocks[block, at] = 0
         for slot in range(4 * block, 4 * block + 4):
-            tree.gaps[slot] = 0
+            _clear(tree, slot)
     tree.ups[block], node_at(tree.blocks, up)["below"] = up, block
     return block
 
 
 @inlined
-def _extend(tree: Tree, passage: int, slot: int) -> None:
+def _extend(space: Space, tree: Tree, slot: int) -> None:
     """Makes a passage's bounds hold for a node that has moved behind it."""
-    way, node = node_at(tree.blocks, passage), node_at(tree.blocks, slot)
-    way["reach"] = max(way["reach"], tree.gaps[slot] + node["reach"])
-    way["level"], way["mark"] = max(way["level"], node["level"] + 1), max(way["mark"], node["mark"] & ~1)
+    raise_bounds(space, tree, slot, int64(node_at(tree.blocks, slot)["mark"] & ~1), int64(1))
 
 
 @inlined
@@ -78,7 +77,7 @@ def _lowest(tree: Tree, block: int) -> int:
 
 
 @called
-def _open_slot(tree: Tree, parent: int, level: int) -> int:
+def _open_slot(space: Space, tree: Tree, parent: int, level: int) -> int:
     """An empty slot among the children of a row, or beside the root under -1. Lower levels move back for it."""
     block = first = 0
     if parent >= 0:
@@ -94,33 +93,20 @@ def _open_slot(tree: Tree, parent: int, level: int) -> int:
             _move(tree, 4 * fresh, lowest)
             if lowest != last:
                 _move(tree, lowest, last)
-            _copy_place(tree, last, int64(tree.ups[block]))
-            way = node_at(tree.blocks, last)
-            way["below"], way["state"], tree.gaps[last] = fresh, PASSAGE, 0
-            _extend(tree, last, 4 * fresh)
+            _start_empty(tree, last, parent, int64(PASSAGE), 0.0)
+            node_at(tree.blocks, last)["below"] = fresh
+            _extend(space, tree, 4 * fresh)
         block = int64(node_at(tree.blocks, last)["below"])
     slot = 4 * block + first_of(equal(column(tree.blocks, block, "state"), EMPTY))
     while slot >> 2 != first:
-        passage = int64(tree.ups[slot >> 2])
+        passage = up_from(tree, slot >> 2)
         lowest = _lowest(tree, passage >> 2)
         if node_at(tree.blocks, lowest)["level"] >= level:
             break
         _move(tree, slot, lowest)
-        _extend(tree, passage, slot)
+        _extend(space, tree, slot)
         slot = lowest
     return slot
-
-
-@inlined
-def _tighten(tree: Tree, block: int) -> None:
-    """Lowers the reaches above a block, as far as the gaps that are stored prove it."""
-    while block:
-        farthest = of_block(tree.gaps, block) + column(tree.blocks, block, "reach")
-        reach = -least(where(above(column(tree.blocks, block, "state"), EMPTY), farthest * -1.0, 0.0))
-        up = int64(tree.ups[block])
-        if node_at(tree.blocks, up)["reach"] <= reach:
-            break
-        node_at(tree.blocks, up)["reach"], block = reach, up >> 2
 
 
 @called
@@ -129,7 +115,7 @@ def close_slot(tree: Tree, slot: int) -> None:
     _clear(tree, slot)
     block = slot >> 2
     if block and not above(column(tree.blocks, block, "state"), PASSAGE):
-        up, further = int64(tree.ups[block]), node_at(tree.blocks, 4 * block + 3)["below"]
+        up, further = up_from(tree, block), node_at(tree.blocks, 4 * block + 3)["below"]
         _clear(tree, 4 * block + 3)
         tree.ups[block], tree.head[FREE] = tree.head[FREE], block
         node = node_at(tree.blocks, up)
@@ -139,9 +125,9 @@ def close_slot(tree: Tree, slot: int) -> None:
         elif node["state"] == PASSAGE:
             _clear(tree, up)
         else:
-            node["reach"] = 0
+            bound_nothing(tree, up)
         block = int64(further) or up >> 2
-    _tighten(tree, block)
+    tighten(tree, block)
 
 
 @inlined
@@ -152,44 +138,24 @@ def fetch_family(tree: Tree, parent: int) -> None:
 
 
 @inlined
-def add_leaf(space: Space, tree: Tree, row: int, parent: int, apart: float, level: int) -> None:
-    """`raise_bounds` must follow."""
-    slot = _open_slot(tree, parent, level)
-    node = node_at(tree.blocks, slot)
-    node["row"], node["level"], node["state"] = row, level, SINGLE
-    tree.links[row]["slot"], tree.gaps[slot] = slot, apart if parent >= 0 else 0
-    if is_narrow(space, tree.points):
-        node["x"], node["y"], node["z"] = coordinates(tree.points, row)
+def add_leaf(space: Space, tree: Tree, row: int, parent: int, apart: float, level: int, value: int) -> int:
+    """Also marks it, as `mark` does. Gives the gaps measured."""
+    tree.links[row]["slot"] = slot = _open_slot(space, tree, parent, level)
+    _start_empty(tree, slot, row, int64(SINGLE), apart if parent >= 0 else 0.0)
+    node_at(tree.blocks, slot)["level"], node_at(tree.blocks, slot)["mark"] = level, value + 1
+    return raise_bounds(space, tree, slot, value, int64(-1))
 
 
 @called
-def reparent(tree: Tree, row: int, parent: int, apart: float, level: int) -> None:
-    """Moves a node, with its subtree, to another parent. `raise_bounds` must follow."""
-    slot = _open_slot(tree, parent, level)
+def reparent(space: Space, tree: Tree, row: int, parent: int, apart: float, level: int) -> int:
+    """Moves a node, with its subtree, to a parent outside that subtree. Gives the gaps measured."""
+    slot = _open_slot(space, tree, parent, level)
     old_slot = slot_of(tree, row)
     _move(tree, slot, old_slot)
-    node_at(tree.blocks, slot)["level"], tree.gaps[slot] = level, apart if parent >= 0 else 0
+    node_at(tree.blocks, slot)["level"] = level
+    set_gap(tree, slot, apart if parent >= 0 else 0.0)
+    measured = raise_bounds(space, tree, slot, int64(0), int64(-1))
     close_slot(tree, old_slot)
-
-
-@called
-def raise_bounds(space: Space, tree: Tree, row: int, value: int) -> int:
-    """Makes the bounds above a node hold for its subtree, and their marks at least `value`. Gives the gaps measured."""
-    slot = slot_of(tree, row)
-    start, narrow = node_at(tree.blocks, slot), is_narrow(space, tree.points)
-    x, y, z, reach, level = start["x"], start["y"], start["z"], start["reach"], start["level"] + 1
-    apart, is_known, measured = tree.gaps[slot], True, 0
-    while slot >> 2:
-        slot = int64(tree.ups[np.uint64(slot >> 2)])
-        node = node_at(tree.blocks, slot)
-        if narrow:
-            apart = narrow_gap(space, node["x"] - x, node["y"] - y, node["z"] - z)
-        elif not is_known:
-            apart = gap(space, tree.points, row, tree.points, int64(node["row"]))
-        measured, is_known = measured + (not is_known), node["state"] == PASSAGE
-        if (node["reach"] < apart + reach) | (node["level"] < level) | (node["mark"] < value):
-            node["reach"] = max(node["reach"], apart + reach)
-            node["level"], node["mark"] = max(node["level"], level), max(node["mark"], value)
     return measured
 
 
@@ -204,7 +170,7 @@ def mark(tree: Tree, slot: int, value: int) -> None:
     """Gives a node the mark `value + 1` and all above it at least `value`, so that a search can keep to such nodes."""
     node_at(tree.blocks, slot)["mark"] = value + 1
     while slot >> 2:
-        slot = int64(tree.ups[slot >> 2])
+        slot = up_from(tree, slot >> 2)
         if node_at(tree.blocks, slot)["mark"] >= value:
             break
         node_at(tree.blocks, slot)["mark"] = value

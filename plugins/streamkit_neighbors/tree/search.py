@@ -6,18 +6,8 @@ from streamkit_neighbors.asks import ABSENT, NOBODY, Ask, finish, is_sated, offe
 from streamkit_neighbors.native import Array, claim, entry, inlined, int64
 from streamkit_neighbors.space import SHRINK, Space, exact, sure_gap, widest_gap
 from streamkit_neighbors.tree.blocks import TWINNED, Tree, node_at
-from streamkit_neighbors.tree.walk import (
-    ANY,
-    CREW,
-    OUTSIDERS,
-    WEIGHED,
-    Crew,
-    advance,
-    dismiss,
-    enlist,
-    set_out,
-    take_found,
-)
+from streamkit_neighbors.tree.crew import ANY, CREW, OUTSIDERS, WEIGHED, Crew, enlist, take
+from streamkit_neighbors.tree.walk import advance, set_out
 
 
 @inlined
@@ -38,31 +28,25 @@ def _offer_node(space: Space, tree: Tree, slot: int, apart: float, ask: Ask, q: 
 
 
 @inlined
-def _take_finds(space: Space, tree: Tree, ask: Ask, crew: Crew, w: int) -> None:
-    walker = crew.walkers[w]
-    q = walker["point"]
-    while walker["found"]:
-        slot, apart = take_found(walker)
-        _offer_node(space, tree, slot, apart, ask, q)
-    walker["bound"] = widest_gap(space, ask.distances[ask.starts[q]])
-    if ask.enough:
-        ask.rows[q] += walker["tally"]
-        if is_sated(ask, q):
-            dismiss(crew, w)
-
-
-@inlined
 def _walk(space: Space, tree: Tree, ask: Ask, subtrees: Array, crew: Crew, count: int) -> int:
-    measured = set_out(space, tree, ask.points, crew, count)
-    while count:
+    measured, steps = set_out(space, tree, ask.points, crew, count), count
+    while steps:
         if len(subtrees):
             kind = WEIGHED if ask.enough else OUTSIDERS
-            count, finders, gaps = advance(space, kind, tree, ask.points, subtrees, crew, count)
+            steps, finds, gaps = advance(space, kind, tree, ask.points, subtrees, crew, steps)
         else:
-            count, finders, gaps = advance(space, ANY, tree, ask.points, subtrees, crew, count)
+            steps, finds, gaps = advance(space, ANY, tree, ask.points, subtrees, crew, steps)
         measured += gaps
-        for w in crew.finders[:finders]:
-            _take_finds(space, tree, ask, crew, int64(w))
+        for at in range(finds):
+            w, slot, apart = take(crew, at)
+            walker = crew.walkers[w]
+            _offer_node(space, tree, slot, apart, ask, walker["point"])
+            walker["bound"] = widest_gap(space, ask.distances[ask.starts[walker["point"]]])
+        for walker in crew.walkers[: count if ask.enough else 0]:
+            ask.rows[walker["point"]] += walker["tally"]
+            walker["tally"] = 0
+            if is_sated(ask, walker["point"]):
+                walker["bound"] = walker["given"] = -np.inf
     return measured
 
 
@@ -90,7 +74,7 @@ def answer_all(
                 given = float(ask.own[q])
                 while slot >= 4 and subtrees[tree.ups[slot >> 2]] == given:  # there is no outsider below
                     slot = int64(tree.ups[slot >> 2])
-            enlist(space, crew, count, ask.points, q, slot, widest_gap(space, limit), given)
+            enlist(crew, count, q, slot, widest_gap(space, limit), given)
             count += 1
         measured += _walk(space, tree, ask, subtrees, crew, count)
         for walker in crew.walkers[: count if shares else 0]:
@@ -115,7 +99,7 @@ def find_places(space: Space, tree: Tree, points: Array, which: Array, places: A
     while at < len(which):
         count = min(CREW, len(which) - at)
         for w in range(count):
-            enlist(space, crew, w, points, which[at + w], int64(-1), 0.0, 0.0)
+            enlist(crew, w, which[at + w], int64(-1), 0.0, 0.0)
         measured += set_out(space, tree, points, crew, count)
         for w in range(count):
             places[at + w] = 4 * crew.walkers[w]["block"]

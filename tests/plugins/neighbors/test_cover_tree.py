@@ -8,7 +8,7 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 from streamkit_neighbors import CoverTree
-from streamkit_neighbors.tree.blocks import MARK
+from streamkit_neighbors.tree.blocks import AXIS, LOW, MARK, PLACE
 from tests.plugins.neighbors.scans import SHAPES, assert_answers, blobs, built, distances, nearest
 
 METRICS = ["euclidean", "manhattan", "chebyshev", "angular", "cosine", "haversine"]
@@ -72,11 +72,19 @@ def test_marks_begin_again_before_they_overflow(rng):
 
 @pytest.mark.parametrize(
     ("field", "value", "complaint"),
-    [("level", 2000, "separation"), ("level", 3, "covering"), ("reach", 0, "reach"), ("x", 999, "stored coordinate")],
+    [("level", 2000, "separation"), ("level", 3, "covering"), ("reach", 0, "reach"), ("gap", 999, "stored distance")],
 )
 def test_the_check_finds_damage(rng, field, value, complaint):
-    tree = built(blobs(rng, 400))
+    tree = built(blobs(rng, 400, 4))
     tree._index.tree.nodes[field][1:] = value
+    with pytest.raises(AssertionError, match=complaint):
+        tree.check()
+
+
+@pytest.mark.parametrize(("word", "complaint"), [(PLACE, "stored coordinate"), (LOW + AXIS, "outside a box")])
+def test_the_check_finds_damaged_boxes(rng, word, complaint):
+    tree = built(blobs(rng, 400))
+    tree._index.tree.blocks[1:, word : word + 4] = 999
     with pytest.raises(AssertionError, match=complaint):
         tree.check()
 

@@ -1,0 +1,154 @@
+"""Keeps each slot's bound true of all that lies below it: a reach, or in a narrow tree a box."""
+
+import math
+
+import numpy as np
+
+from streamkit_neighbors.native import inlined, int64
+from streamkit_neighbors.space import Space, gap
+from streamkit_neighbors.tree.blocks import (
+    AXIS,
+    DELETED,
+    EMPTY,
+    HIGH,
+    LOW,
+    PASSAGE,
+    PLACE,
+    Tree,
+    by_tree,
+    column,
+    is_deep,
+    node_at,
+    up_from,
+    words_at,
+)
+from streamkit_neighbors.tree.lanes import above, larger, least, most, smaller, where
+
+
+@inlined
+def _lane(slot: int, word: int) -> tuple[np.uint64, np.uint64]:
+    """The index, in `Tree.blocks`, of a slot's part of four words."""
+    return np.uint64(slot >> 2), np.uint64(word + (slot & 3))
+
+
+def _keep_gap(tree: Tree, slot: int, apart: float) -> None:
+    node_at(tree.blocks, slot)["gap"] = apart
+
+
+def _need_no_gap(tree: Tree, slot: int, apart: float) -> None:
+    pass
+
+
+set_gap = by_tree(_keep_gap, _need_no_gap)
+"""Notes a slot's gap to a new parent."""
+
+
+def _keep_coordinates(tree: Tree, slot: int, apart: float) -> None:
+    row, width = node_at(tree.blocks, slot)["row"], tree.points.shape[1]
+    for axis in range(max(2, width)):
+        tree.blocks[_lane(slot, PLACE + AXIS * axis)] = tree.points[row, axis] if axis < width else 0.0
+
+
+place = by_tree(_keep_gap, _keep_coordinates)
+"""Puts a slot where its row's point is, which is `apart` from its parent."""
+
+
+def _empty_ball(tree: Tree, slot: int) -> None:
+    node_at(tree.blocks, slot)["reach"] = 0
+
+
+def _empty_box(tree: Tree, slot: int) -> None:
+    for axis in range(0, AXIS * (2 + is_deep(tree)), AXIS):
+        tree.blocks[_lane(slot, LOW + axis)], tree.blocks[_lane(slot, HIGH + axis)] = math.inf, -math.inf
+
+
+bound_nothing = by_tree(_empty_ball, _empty_box)
+
+
+@inlined
+def _lift(tree: Tree, up: int, level: int, value: int) -> bool:
+    """Raises a slot's level and mark to these, and says whether either was lower."""
+    node = node_at(tree.blocks, up)
+    was_lower = (node["level"] < level) | (node["mark"] < value)
+    node["level"], node["mark"] = max(node["level"], level), max(node["mark"], value)
+    return bool(was_lower)
+
+
+def _raise_balls(space: Space, tree: Tree, slot: int, value: int, steps: int) -> int:
+    start = node_at(tree.blocks, slot)
+    apart, is_known, measured = start["gap"], True, 0
+    while slot >> 2 and steps:
+        slot, steps = up_from(tree, slot >> 2), steps - 1
+        node = node_at(tree.blocks, slot)
+        if not is_known:
+            apart = gap(space, tree.points, int64(start["row"]), tree.points, int64(node["row"]))
+        measured, is_known = measured + (not is_known), node["state"] == PASSAGE
+        node["reach"] = max(node["reach"], apart + start["reach"])
+        _lift(tree, slot, start["level"] + 1, value)
+    return measured
+
+
+@inlined
+def _widen(tree: Tree, up: int, slot: int, axis: int) -> bool:
+    blocks = tree.blocks
+    at, low, high = blocks[_lane(slot, PLACE + axis)], blocks[_lane(slot, LOW + axis)], blocks[_lane(slot, HIGH + axis)]
+    low, old_low = min(at, low), blocks[_lane(up, LOW + axis)]
+    high, old_high = max(at, high), blocks[_lane(up, HIGH + axis)]
+    blocks[_lane(up, LOW + axis)], blocks[_lane(up, HIGH + axis)] = min(low, old_low), max(high, old_high)
+    return bool((low < old_low) | (high > old_high))
+
+
+def _raise_boxes(space: Space, tree: Tree, slot: int, value: int, steps: int) -> int:
+    """Boxes are nested, so the first that holds the subtree ends the climb."""
+    up, level, grew = slot, node_at(tree.blocks, slot)["level"] + 1, True
+    while grew and up >> 2 and steps:
+        up, steps = up_from(tree, up >> 2), steps - 1
+        grew = _widen(tree, up, slot, int64(0)) | _widen(tree, up, slot, int64(AXIS)) | _lift(tree, up, level, value)
+        if is_deep(tree):
+            grew |= _widen(tree, up, slot, int64(2 * AXIS))
+    return 0
+
+
+raise_bounds = by_tree(_raise_balls, _raise_boxes, inline=False)
+"""Makes the bounds hold for a slot's subtree, and the marks at least `value`, so many steps up, or all for -1.
+
+Gives the gaps measured.
+"""
+
+
+def _tighten_balls(tree: Tree, block: int) -> None:
+    while block:
+        farthest = column(tree.blocks, block, "gap") + column(tree.blocks, block, "reach")
+        reach = most(where(above(column(tree.blocks, block, "state"), EMPTY), farthest, 0.0))
+        up = up_from(tree, block)
+        if node_at(tree.blocks, up)["reach"] <= reach:
+            break
+        node_at(tree.blocks, up)["reach"], block = reach, up >> 2
+
+
+@inlined
+def _fit(tree: Tree, up: int, block: int, nodes: int, ways: int, axis: int) -> bool:
+    blocks, places = tree.blocks, words_at(tree.blocks, block, PLACE + axis)
+    low = least(smaller(where(nodes, places, math.inf), where(ways, words_at(blocks, block, LOW + axis), math.inf)))
+    high = most(larger(where(nodes, places, -math.inf), where(ways, words_at(blocks, block, HIGH + axis), -math.inf)))
+    shrinks = (low > blocks[_lane(up, LOW + axis)]) | (high < blocks[_lane(up, HIGH + axis)])
+    blocks[_lane(up, LOW + axis)], blocks[_lane(up, HIGH + axis)] = low, high
+    return bool(shrinks)
+
+
+def _tighten_boxes(tree: Tree, block: int) -> None:
+    shrank = True
+    while shrank and block:
+        up = up_from(tree, block)
+        if node_at(tree.blocks, up)["state"] == DELETED:  # its own going tightens the rest
+            break
+        nodes = above(column(tree.blocks, block, "state"), PASSAGE)
+        ways = above(column(tree.blocks, block, "below"), 0.0)
+        shrank = _fit(tree, up, block, nodes, ways, int64(0)) | _fit(tree, up, block, nodes, ways, int64(AXIS))
+        if is_deep(tree):
+            shrank |= _fit(tree, up, block, nodes, ways, int64(2 * AXIS))
+        block = up >> 2
+
+
+tighten = by_tree(_tighten_balls, _tighten_boxes)
+"""Lowers the bounds above a block, as far as what is stored proves it."""
