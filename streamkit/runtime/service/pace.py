@@ -8,10 +8,13 @@ from streamkit.config.pipeline import Pipeline
 from streamkit.engine.output import Output
 from streamkit.topics.sinks import to_json
 
-_OUTPUT_BYTES = 16 * 2**20
-"""Bounds a transaction, and the memory of the lines that wait for it."""
+_OUTPUT_BYTES = 16 * 2**20, 64 * 2**20
+"""Bounds the transactions of all tasks together, and the memory of the lines that wait for them."""
+_OUTPUT_TO_STATE = 4
+"""More output may gather where a commit stores much, or storing would outweigh the work."""
+_LEAST_OUTPUT_BYTES = 2**20
 _READ_BYTES = 2**16, 2**24
-_STEP_LINES = 50_000
+_FIRST_READ_BYTES = 2**20
 _INPUT_BYTES = 128 * 2**20
 _STATE_BYTES_A_SECOND = 4 * 2**20
 _TASK_SHARE, _PROCESS_SHARE = 0.1, 0.3
@@ -31,11 +34,21 @@ class Pace:
         self._parts = pipeline.sink.format == "parquet"
         window = pipeline.window
         overlap = window.size // window.step if window and window.size and window.step else 1
-        self.read_bytes = max(_READ_BYTES[0], _READ_BYTES[1] // overlap**2)
-        """For the next read. A step's lines are in memory together, and one record may close many windows."""
+        self._first_read = _FIRST_READ_BYTES // overlap
+        self._lately_in = self._lately_out = 0
+        self._output_limit = _OUTPUT_BYTES[0]
         self._max_state = pipeline.max_state
         self._input = self._output = self._stored = 0
         self._begun, self._wait = -math.inf, 0.0
+
+    @property
+    def read_bytes(self) -> int:
+        """For the next read. A step's lines are in memory together, and one record may close many windows.
+
+        Reads grow by degrees, since the first ones only open windows, and say nothing of the output to come.
+        """
+        fitting = self._output_limit * self._lately_in // self._lately_out if self._lately_out else _READ_BYTES[1]
+        return _within(_READ_BYTES, min(fitting, max(self._first_read, 2 * self._lately_in)))
 
     def pause(self, stepping: float, tasks: int) -> float:
         """Between reads once caught up. A step costs much the same for one record of each key as for many."""
@@ -46,23 +59,32 @@ class Pace:
         self._wait = max(self._shortest, min(packing / _share(tasks), _LONGEST_SECONDS))
         if self._parts and self._output:
             self._wait = _PART_SECONDS
+        room = _within(_OUTPUT_BYTES, _OUTPUT_TO_STATE * stored * tasks)
+        self._output_limit = max(_LEAST_OUTPUT_BYTES, room // max(1, tasks))
         self._begun, self._stored, self._input, self._output = now, stored, 0, 0
 
     def add(self, output: Output, size: int) -> None:
-        if size:
-            self.read_bytes = max(_READ_BYTES[0], min(size * _STEP_LINES // (len(output.lines) or 1), _READ_BYTES[1]))
+        written = _estimate(output.lines) + _estimate(output.rejected)
         self._input += size
-        self._output += _estimate(output.lines) + _estimate(output.rejected)
+        self._output += written
+        if self._lately_in > _READ_BYTES[1]:
+            self._lately_in, self._lately_out = self._lately_in // 2, self._lately_out // 2
+        self._lately_in += size
+        self._lately_out += written
 
     @property
     def full(self) -> bool:
         """The size of the state is known only at a commit, so the input between two is kept well below its limit."""
         most = min(max(_INPUT_BYTES, self._stored), self._max_state // 4)
-        return self._output >= _OUTPUT_BYTES or self._input > most
+        return self._output >= self._output_limit or self._input > most
 
     def due(self, now: float) -> bool:
         unearned = max(0, self._stored - self._input) / _STATE_BYTES_A_SECOND
         return now - self._begun >= max(self._wait, min(unearned, _LONGEST_SECONDS))
+
+
+def _within(bounds: tuple[int, int], size: int) -> int:
+    return max(bounds[0], min(size, bounds[1]))
 
 
 def _share(tasks: int) -> float:

@@ -1,8 +1,14 @@
+import pytest
+
 from streamkit.engine.output import Output
 from streamkit.runtime.service.pace import Pace
 from tests.runtime.toys import toy_pipeline
 
 MIB = 2**20
+
+
+def mebibytes(count):
+    return [{"result": "x" * 1024}] * 1024 * count
 
 
 def first_due(pace):
@@ -30,7 +36,7 @@ def test_much_output_is_committed_early(tmp_path):
     pace = Pace(toy_pipeline(tmp_path))
     for _ in range(16):
         assert not pace.full
-        pace.add(Output(lines=[{"result": "x" * 1024}] * 1024), 0)
+        pace.add(Output(lines=mebibytes(1)), 0)
     assert pace.full
 
 
@@ -40,11 +46,29 @@ def test_a_trickle_that_is_costly_to_step_is_read_less_often(tmp_path):
     assert Pace(toy_pipeline(tmp_path, idle="2s")).pause(5, tasks=1) == 0.5
 
 
-def test_reads_are_small_while_each_record_closes_many_windows(tmp_path):
-    assert Pace(toy_pipeline(tmp_path)).read_bytes == 16 * MIB
-    pace = Pace(toy_pipeline(tmp_path, time="ts", window={"size": "1h", "step": "1m"}))
-    assert pace.read_bytes == MIB // 16
-    pace.add(Output(lines=[{}] * 100_000), MIB)
-    assert pace.read_bytes == MIB // 2
-    pace.add(Output(lines=[{}] * 10), MIB)
+@pytest.mark.parametrize(("stored", "room"), [(1000, 2), (MIB, 4), (1000 * MIB, 8)])
+def test_tasks_share_the_room_for_output_which_grows_with_their_state(tmp_path, stored, room):
+    pace = Pace(toy_pipeline(tmp_path))
+    pace.begin(0, stored=stored, packing=0, tasks=8)
+    for _ in range(room):
+        assert not pace.full
+        pace.add(Output(lines=mebibytes(1)), 0)
+    assert pace.full
+
+
+def test_reads_grow_by_degrees_while_windows_only_open(tmp_path):
+    pace, sizes = Pace(toy_pipeline(tmp_path, time="ts", window={"size": "1h", "step": "1m"})), []
+    for _ in range(8):
+        sizes.append(pace.read_bytes * 16 // MIB)
+        pace.add(Output(), pace.read_bytes)
+    assert sizes == [1, 2, 6, 18, 54, 162, 256, 256]
+
+
+@pytest.mark.parametrize("sort", ["lines", "rejected"])
+def test_reads_are_small_while_they_give_much_output(tmp_path, sort):
+    pace = Pace(toy_pipeline(tmp_path))
+    pace.add(Output(**{sort: mebibytes(64)}), MIB)
+    assert pace.read_bytes == pytest.approx(MIB / 4, rel=0.05)
+    for _ in range(50):
+        pace.add(Output(), pace.read_bytes)
     assert pace.read_bytes == 16 * MIB
