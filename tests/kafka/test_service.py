@@ -94,6 +94,16 @@ def test_one_key_spread_over_partitions_is_read_in_step(lab):
     assert comparable(results) == from_a_file(lab.folder, records, key=None, summaries=SHAPE)
 
 
+def test_a_time_that_runs_ahead_does_not_hold_its_partition_back(lab):
+    lab.prepare(partitions=2, key=None, summaries=SHAPE)
+    for second in range(0, 120, 10):
+        times = [START + second, *[START + 1800] * (second == 0)]
+        messages = [(None, json.dumps({"ts": time, "v": 1}).encode()) for time in times]
+        lab.kafka.send(lab.input, messages, partition=second // 10 % 2, stamp=1000 * (START + second))
+    lab.drain()
+    assert (counted(lab), lab.written()[1]) == (13, [])
+
+
 @pytest.mark.parametrize(("key", "to_file"), [("kafka.key", False), ("kafka.key", True), ("k", False)])
 def test_start_latest_holds_through_a_crash_and_a_new_partition_is_read_whole(lab, key, to_file):
     lab.prepare(partitions=2, key=key, source={"start": "latest"}, **{"sink": {"file": "out.jsonl"}} if to_file else {})
@@ -124,6 +134,19 @@ def test_a_gap_is_named_and_can_be_skipped(lab):
     assert "--skip-gap" in log
     assert "offsets 100 to 129" in lab.drain("--skip-gap")
     assert counted(lab) == 170
+
+
+def test_a_topic_made_anew_with_fewer_partitions_is_a_gap(lab):
+    lab.prepare(partitions=2, key="k").send(lab.readings(100))
+    lab.drain()
+    lab.kafka.admin(lambda admin: admin.delete_topics([lab.input]))
+    eventually(lambda: lab.input not in lab.kafka.topics())
+    lab.kafka.create(lab.input, 1)
+    lab.send(lab.readings(5))
+    assert "there is a gap in partition 1" in lab.drain(status=1)
+    lab.drain("--skip-gap")
+    lab.drain()
+    assert counted(lab) == 105
 
 
 def test_a_drain_takes_every_task_from_running_replicas_and_gives_them_back(lab):

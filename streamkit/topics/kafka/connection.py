@@ -110,7 +110,7 @@ _RECURRING = {
     errors.InvalidSessionTimeoutError: "session_timeout is outside its group.min/max.session.timeout.ms; change it",
     errors.InvalidTransactionTimeout: "its transaction.max.timeout.ms is under two minutes; raise it",
     errors.InconsistentGroupProtocolError: "another program uses a consumer group of this name; rename the pipeline",
-    errors.IncompatibleBrokerVersion: "it is too old; streamkit needs Kafka 2.4 or later",
+    errors.IncompatibleBrokerVersion: "the port is a controller's and not a broker's, or Kafka is older than 2.4",
 }
 
 

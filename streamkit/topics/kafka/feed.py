@@ -154,6 +154,7 @@ class KafkaFeed:
         return await anyio.to_thread.run_sync(self._in_step.take, unfinished)
 
     async def _times(self, messages: Messages) -> NDArray[np.int64]:
+        """As far as each moves its key's clock, so that a wrong time does not hold its partition back."""
         times = stamps = np.clip(messages.timestamps, 0, 2**62 // _MILLISECOND) * _MILLISECOND
         if self._timer:
             batch = await self._decode(self._timer, messages)
@@ -162,7 +163,7 @@ class KafkaFeed:
             times[np.searchsorted(messages.offsets, batch.offsets)] = batch.times
         now = time.time_ns()
         written = np.where((stamps > 0) & (stamps <= now + FUTURE), stamps, now)
-        return np.where(times > written + FUTURE, NO_TIME, times)
+        return np.where(times > written + FUTURE, NO_TIME, np.minimum(times, written))
 
 
 def _time_decoder(pipeline: Pipeline) -> MessageDecoder | None:

@@ -1,6 +1,7 @@
 """A Kafka topic as a live source: its tasks, and which of them are this process's own."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -19,6 +20,8 @@ from streamkit.topics.kafka.feed import KafkaFeed, Terms
 from streamkit.topics.kafka.group import Member
 from streamkit.topics.live import Positions
 from streamkit.topics.schema_registry import SchemaClient
+
+log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 2
 
@@ -165,11 +168,23 @@ class KafkaTasks:
             return {"offsets": {"0": starts[0]}, "starts": [starts[p] for p in partitions] if latest else []}
         return {"offsets": {str(p): starts[p] for p in partitions}}
 
+    async def _of_present_partitions(self, client: Client, positions: Positions) -> Positions:
+        """A topic that was made anew may have fewer, and a reader would wait for the others for ever."""
+        topic, last = self.config.topic, max(map(int, positions["offsets"]))
+        if last < self._partitions or last < (count := await source_partitions(client, topic)):
+            return positions
+        gap = f"a gap in partition {last} of {topic}: it no longer exists, so the topic was made anew"
+        if not self._terms.skip_gap:
+            raise StreamkitError(f"there is {gap}; run with --skip-gap to go on without it")
+        log.warning("skipping %s", gap)
+        return positions | {"offsets": {p: at for p, at in positions["offsets"].items() if int(p) < count}}
+
     @asynccontextmanager
     async def open(self, task: int, positions: Positions | None) -> AsyncIterator[KafkaFeed]:
         with Client(self.reach) as client:
             if positions:
                 self.began_at(positions)
+                positions = await self._of_present_partitions(client, positions)
             start = positions or await self._first_positions(client, task)
             feed = KafkaFeed(self._terms, client, self.config.topic, start, lambda: self._partitions_of(task))
             try:
