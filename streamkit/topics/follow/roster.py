@@ -140,7 +140,7 @@ class Roster:
         if tail.identity in listed and tail.open():
             log.info("%s was truncated or rewritten, and is read from its start", tail.path)
             self._skip_short_copies(tail, listed)
-        elif tail not in self._missed or not tail.path.parent.is_dir():
+        elif tail not in self._missed or self._may_come_back(tail):
             self.unsure |= tail not in self._missed
             self._missed.add(tail)  # a look can miss a file that is being renamed, and a volume can come back
             return
@@ -148,6 +148,15 @@ class Roster:
             log.warning("%s is gone; it was read up to line %d", tail.path, tail.cursor.line - 1)
         tail.close()
         self._ended.add(tail)
+
+    def _may_come_back(self, tail: Tail) -> bool:
+        """Whether a folder that the source names is absent, or the file's volume is not mounted."""
+        source, absent = self._pipeline.source, tail.path
+        while not absent.parent.is_dir():
+            absent = absent.parent
+        if absent != tail.path and any((source.folder / entry).is_relative_to(absent) for entry in source.file):
+            return True
+        return absent.parent.stat().st_dev != tail.identity[0] and not any(absent.parent.iterdir())
 
     def _go_on_in_copy(self, tail: Tail, listed: Listing, *, rewritten: bool) -> bool:
         """A copy under another name counts only after a truncation, or as an archive: files may be alike by chance."""

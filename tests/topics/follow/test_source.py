@@ -179,6 +179,45 @@ def test_a_deleted_file_is_read_to_its_end_and_forgotten(reader, monkeypatch):
     assert reader.positions["files"] == []
 
 
+def test_the_files_of_a_deleted_folder_are_forgotten(reader, pause):
+    reader.sections = {"source": {"file": "logs/*/in.jsonl"}}
+    for day in range(3):
+        (reader.place / f"logs/{day}").mkdir(parents=True)
+        reader.append(f"logs/{day}/in.jsonl", [day])
+    pause()
+    for day in range(2):
+        shutil.rmtree(reader.place / f"logs/{day}")
+    reader.stop()
+    assert reader.read() == reader.read() == [0, 1, 2]
+    assert len(reader.positions["files"]) == 1
+
+
+def test_a_source_that_is_away_for_a_while_is_not_read_again(reader):
+    reader.sections = {"source": {"file": "logs/*/in.jsonl"}}
+    (reader.place / "logs/0").mkdir(parents=True)
+    reader.append("logs/0/in.jsonl", [0])
+    reader.read()
+    reader.stop()
+    reader.move("logs", "away")
+    assert reader.read() == reader.read() == [0]
+    reader.move("away", "logs")
+    assert reader.read() == [0]
+
+
+def test_a_volume_that_is_mounted_late_is_not_read_again(reader):
+    reader.sections = {"source": {"file": "logs/*.jsonl"}}
+    (reader.place / "logs").mkdir()
+    reader.append("logs/in.jsonl", [0])
+    reader.read()
+    reader.stop()
+    reader.positions["files"][0]["device"] += 1
+    reader.move("logs", "volume")
+    (reader.place / "logs").mkdir()
+    assert reader.read() == reader.read() == [0]
+    reader.move("volume", "logs")
+    assert reader.read() == [0]
+
+
 def test_equal_headers_are_not_one_file(reader, pause):
     header = ",".join(f"column{i}" for i in range(300)) + ",v\n"
 
