@@ -14,6 +14,8 @@ from streamkit.config.problems import Place, SettingError
 MAX_BYTES = 2**20
 MAX_DEPTH = 64
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
+_NAMED = re.compile(r"(?:(?<=alias)|(?<=anchor)|(?<=handle)) '[^']*'")
+"""What PyYAML quotes of a text that begins with `*`, `&` or `!`, which may be a password."""
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -49,7 +51,8 @@ class YamlFile:
             marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
             context = f" ({error.context} from line {marks[-1]})" if error.context else ""
             hint = _hint(str(error.problem), content)
-            raise UsageError(f"{self.path}:{marks[0]}: not valid YAML: {error.problem}{context}; {hint}") from None
+            problem = _NAMED.sub("", f"{error.problem}{context}")
+            raise UsageError(f"{self.path}:{marks[0]}: not valid YAML: {problem}; {hint}") from None
         except yaml.YAMLError:
             raise UsageError(f"{self.path}: not a text file in UTF-8; save it with that encoding") from None
         try:

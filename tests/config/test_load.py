@@ -137,6 +137,8 @@ def test_a_mistake_is_named_with_its_place_and_fix(loaded, text, message):
         "{mechanism: PLAIN, username: u, password:hunter2}",
         "{mechanism: PLAIN, username: u, password: my,hunter2}",
         "hunter2",
+        "{mechanism: PLAIN, username: u, password: *hunter2}",
+        "{mechanism: PLAIN, username: u, password: !hunter2!x }",
         "{mechanism: x, password: hunter2",
     ],
 )
