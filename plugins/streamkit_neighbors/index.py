@@ -13,9 +13,10 @@ from streamkit_neighbors.scan import Rows, Tiles, nanoseconds_per_pair, scan
 from streamkit_neighbors.space import Space, runnable
 from streamkit_neighbors.threads import spread
 from streamkit_neighbors.tree.blocks import USED, NarrowTree, Tree, empty_tree, nanoseconds_per_gap
+from streamkit_neighbors.tree.conflicts import Group
 from streamkit_neighbors.tree.crew import crew_for
 from streamkit_neighbors.tree.delete import delete_rows
-from streamkit_neighbors.tree.insert import PLAN, Group, insert_group, join_twins
+from streamkit_neighbors.tree.insert import PLAN, insert_group, join_twins, shuffle
 from streamkit_neighbors.tree.layout import laid_out
 from streamkit_neighbors.tree.search import answer_all, find_places
 
@@ -80,16 +81,20 @@ class Index:
         rows = self.rows
         if not self.count:
             return np.full(len(ids), -1)
-        found = np.minimum(np.searchsorted(self.ids[: rows.stop], ids), rows.stop - 1)
+        found = ids - self.ids[0] if self._is_unbroken() else np.searchsorted(self.ids[: rows.stop], ids)
+        found = np.minimum(np.maximum(found, 0), rows.stop - 1)
         return np.where((self.ids[found] == ids) & (rows.deleted_at[found] > rows.version), found, -1)
 
     def ids_of(self, rows: Array) -> Array:
         """The id in each row, and -1 for -1."""
         if not self.count:
             return rows
-        stop = self.rows.stop
-        is_unbroken = self.ids[stop - 1] - self.ids[0] == stop - 1
-        return np.where(rows < 0, -1, rows + self.ids[0] if is_unbroken else self.ids[rows])
+        ids: Array = rows + self.ids[0] if self._is_unbroken() else self.ids[rows]
+        ids[rows < 0] = -1
+        return ids
+
+    def _is_unbroken(self) -> bool:
+        return bool(self.ids[self.rows.stop - 1] - self.ids[0] == self.rows.stop - 1)
 
     def insert(self, points: Array) -> None:
         """Takes embedded points, at least one. If the metric raises, none is taken."""
@@ -276,12 +281,10 @@ class Index:
         return self._grown(empty_tree(self.space, points, len(rows)), rows, 0)
 
     def _grown(self, tree: Tree, rows: Array, held: int) -> Tree | None:
-        """Inserts ascending rows in shuffled groups of growing size. Gives up as soon as that costs too much."""
+        """Shuffles ascending rows, and inserts them in groups of growing size. Gives up once that costs too much."""
         points, first, total = self.rows.points, int(rows[0]), held + len(rows)
         plans = np.empty(rows[-1] + 1 - first, PLAN)
-        plans["gap"] = np.inf
-        rows = rows[_scrambled(rows + self.next_id).argsort()]
-        plans["rank"][rows - first] = np.arange(len(rows))
+        shuffle(rows, plans, self.next_id)
         done, size = 0, _FIRST_GROUP
         while done < len(rows):
             group = rows[done : done + max(1, min(held + done, size))]
@@ -319,11 +322,3 @@ def _sampled(todo: Array) -> tuple[Array, Array]:
     sampled = np.zeros(len(todo), bool)
     sampled[:: 1 + len(todo) // _SAMPLE] = True
     return todo[sampled], todo[~sampled]
-
-
-def _scrambled(numbers: Array) -> Array:
-    """Seeded priorities, by the mixing steps of SplitMix64."""
-    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    priorities: Array = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return priorities

@@ -64,11 +64,11 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
     return cast("Callable[..., Any]", intrinsic(define))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     """Of the first item of `array[index]`."""
     view = context.make_array(kind)(context, builder, array)
     step = builder.extract_value(view.strides, 0)
@@ -81,7 +81,7 @@ def claim(counter: Array, amount: int) -> int:
     return int(counter[0] - amount)
 
 
-@_instruction
+@instruction
 def _atomic_add(typing: Any, counter: Any, amount: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         view = context.make_array(counter)(context, builder, arguments[0])
@@ -105,14 +105,14 @@ type_callable(prefetch)(lambda _: lambda array, index, offset: types.none)
 @lower_builtin(prefetch, types.Array, types.Integer, types.Integer)  # type: ignore[untyped-decorator]
 def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     index, offset = (context.cast(builder, arguments[at], signature.args[at], types.int64) for at in (1, 2))
-    address = builder.gep(_address(context, builder, signature.args[0], arguments[0], index), [offset])
+    place = builder.gep(address(context, builder, signature.args[0], arguments[0], index), [offset])
     form = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
     function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
-    builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+    builder.call(function, [place, _I32(0), _I32(3), _I32(1)])
     return context.get_dummy_value()
 
 
-@_instruction
+@instruction
 def products(typing: Any, tiles: Any, tile: Any, groups: Any, group: Any, scores: Any) -> Any:
     """Scores the points of `tiles[tile]` against the queries of `groups[group]`, and says if any score is not negative.
 
@@ -124,8 +124,8 @@ def products(typing: Any, tiles: Any, tile: Any, groups: Any, group: Any, scores
         vector = ir.VectorType(ir.FloatType(), LANES)
         form = ir.FunctionType(vector, [vector] * 3)
         multiply_add = cgutils.get_or_insert_function(builder.module, form, f"llvm.fmuladd.v{LANES}f32")
-        points = builder.bitcast(_address(context, builder, tiles, *arguments[0:2]), vector.as_pointer())
-        queries = builder.bitcast(_address(context, builder, groups, *arguments[2:4]), vector.element.as_pointer())
+        points = builder.bitcast(address(context, builder, tiles, *arguments[0:2]), vector.as_pointer())
+        queries = builder.bitcast(address(context, builder, groups, *arguments[2:4]), vector.element.as_pointer())
         rows = builder.extract_value(context.make_array(tiles)(context, builder, arguments[0]).shape, 1)
         width = builder.sub(rows, rows.type(1))
 

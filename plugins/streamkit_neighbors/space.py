@@ -21,6 +21,8 @@ SHRINK = 1 - 1e-10
 """A gap times this is below the true one, by more than the rounding of all that it is compared with."""
 TINY = 1e-300
 """Covers the rounding of numbers too small to have a relative error."""
+NO_SQUARE = 1e-150
+"""Smaller chords may all have the `cosine` distance 0."""
 UNDERFLOW = 1e-280
 """A sum of squares up to this may have lost digits."""
 
@@ -130,4 +132,4 @@ def _sure_gap(space: Space, limit: float) -> float:
 
 @compiled_as(widest_gap)
 def _widest_gap(space: Space, limit: float) -> float:
-    return sure_gap(space, limit) + (1e-150 if space == COSINE else 2 * TINY)  # smaller chords have no squares
+    return sure_gap(space, limit) + (NO_SQUARE if space == COSINE else 2 * TINY)

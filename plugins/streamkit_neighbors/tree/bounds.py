@@ -66,15 +66,14 @@ bound_nothing = by_tree(_empty_ball, _empty_box)
 
 
 @inlined
-def _lift(tree: Tree, up: int, level: int, value: int) -> bool:
-    """Raises a slot's level and mark to these, and says whether either was lower."""
+def _lift(tree: Tree, up: int, level: int) -> bool:
+    """Raises a passage's level to this, and says whether it was lower."""
     node = node_at(tree.blocks, up)
-    was_lower = (node["level"] < level) | (node["mark"] < value)
-    node["level"], node["mark"] = max(node["level"], level), max(node["mark"], value)
+    was_lower, node["level"] = node["level"] < level, max(node["level"], level)
     return bool(was_lower)
 
 
-def _raise_balls(space: Space, tree: Tree, slot: int, value: int, steps: int) -> int:
+def _raise_balls(space: Space, tree: Tree, slot: int, steps: int) -> int:
     start = node_at(tree.blocks, slot)
     apart, is_known, measured = start["gap"], True, 0
     while slot >> 2 and steps:
@@ -84,7 +83,7 @@ def _raise_balls(space: Space, tree: Tree, slot: int, value: int, steps: int) ->
             apart = gap(space, tree.points, int64(start["row"]), tree.points, int64(node["row"]))
         measured, is_known = measured + (not is_known), node["state"] == PASSAGE
         node["reach"] = max(node["reach"], apart + start["reach"])
-        _lift(tree, slot, start["level"] + 1, value)
+        _lift(tree, slot, start["level"] + 1)
     return measured
 
 
@@ -98,22 +97,19 @@ def _widen(tree: Tree, up: int, slot: int, axis: int) -> bool:
     return bool((low < old_low) | (high > old_high))
 
 
-def _raise_boxes(space: Space, tree: Tree, slot: int, value: int, steps: int) -> int:
+def _raise_boxes(space: Space, tree: Tree, slot: int, steps: int) -> int:
     """Boxes are nested, so the first that holds the subtree ends the climb."""
     up, level, grew = slot, node_at(tree.blocks, slot)["level"] + 1, True
     while grew and up >> 2 and steps:
         up, steps = up_from(tree, up >> 2), steps - 1
-        grew = _widen(tree, up, slot, int64(0)) | _widen(tree, up, slot, int64(AXIS)) | _lift(tree, up, level, value)
+        grew = _widen(tree, up, slot, int64(0)) | _widen(tree, up, slot, int64(AXIS)) | _lift(tree, up, level)
         if is_deep(tree):
             grew |= _widen(tree, up, slot, int64(2 * AXIS))
     return 0
 
 
 raise_bounds = by_tree(_raise_balls, _raise_boxes, inline=False)
-"""Makes the bounds hold for a slot's subtree, and the marks at least `value`, so many steps up, or all for -1.
-
-Gives the gaps measured.
-"""
+"""Makes the bounds hold for a slot's subtree, so many steps up, or all for -1. Gives the gaps measured."""
 
 
 def _tighten_balls(tree: Tree, block: int) -> None:

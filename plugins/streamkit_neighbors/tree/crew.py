@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamkit_neighbors.asks import ABSENT
-from streamkit_neighbors.native import Array, inlined
+from streamkit_neighbors.native import Array, aligned, inlined
 from streamkit_neighbors.space import Space
 from streamkit_neighbors.tree.blocks import DELETED, USED, Tree, column, of_block
-from streamkit_neighbors.tree.lanes import above, equal
+from streamkit_neighbors.tree.lanes import TOPS, above, equal
 
 CREW = 32
 
@@ -25,19 +25,19 @@ ANY, OUTSIDERS, WEIGHED, COVERS, MARKED = range(5)
 - Every node.
 - Those in subtrees whose label is not the walker's `given`.
 - Every node, but a subtree that lies wholly within the gap `given` only adds its weight to `tally`.
-- Live nodes above the level `floor` that have the point within their level's radius.
+- Live nodes above the level `floor` that have the point within their level's radius. Once the bound is
+  within the gap `given`, the walker need climb no further.
 - Nodes above the level `floor` that `mark` was given with the value `given`.
 """
 
 _WALKER = np.dtype(
     [
         *((name, "f8") for name in ("x", "y", "z", "bound", "given", "floor")),
-        *((name, "i8") for name in ("block", "point", "tally", "best")),
-        ("apart", "f8"),
+        *((name, "i8") for name in ("block", "point", "tally", "best", "step")),
         # The rest is for wide trees.
         ("gaps", "f8", 4),  # to the lanes of the last `block` that it tested
         *((name, "i8") for name in ("found", "ways", "first")),  # lanes of that block
-        ("step", "i8"),  # the next
+        ("apart", "f8"),
         ("top", "i8"),  # the next free place in its column of the stack
     ]
 )
@@ -45,6 +45,9 @@ _STEP = np.dtype([("step", "i8"), ("apart", "f8"), ("rank", "f8")])
 WALKER = 32
 """A step or a find has its walker's number from this bit on, above a slot."""
 SLOT = (1 << WALKER) - 1
+
+ROUNDS, CLIMBERS, KEPT = range(3)
+"""The places in `Crew.tallies`: the rounds so far, the walkers that still climb, and the finds that are held over."""
 
 _scratch = threading.local()
 
@@ -61,9 +64,10 @@ class Crew(NamedTuple):
     """For narrow trees: what this round tests, and the slots that it leads to."""
     finds: Array
     gaps: Array
-    """What the last round found."""
+    """What the last round found, from `tallies[KEPT]` on."""
+    tops: Array
+    """For each walker, the least gaps that it has found, ascending."""
     tallies: Array
-    """The rounds since they set out, and how many walkers still climb."""
 
 
 def crew_for(space: Space, tree: Tree) -> Crew:
@@ -80,7 +84,17 @@ def crew_for(space: Space, tree: Tree) -> Crew:
 def _new_crew(size: int) -> Crew:
     walkers, active, stack = np.zeros(CREW, _WALKER), np.zeros(CREW, np.uint32), np.empty(size, _STEP)
     steps, ways, finds = (np.empty(length, np.int64) for length in (size, size, 4 * size))
-    return Crew(walkers, active, stack, steps, ways, finds, np.empty(4 * size), np.zeros(2, np.int64))
+    return Crew(
+        walkers,
+        active,
+        stack,
+        steps,
+        ways,
+        finds,
+        np.empty(4 * size),
+        aligned((CREW, TOPS), float),
+        np.zeros(3, np.int64),
+    )
 
 
 @inlined

@@ -1,5 +1,7 @@
 """Deletes a batch from the bottom up. Deleted nodes stay as waypoints until every orphan knows its new place."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from streamkit_neighbors.native import Array, claim, entry, inlined, int64
@@ -12,38 +14,76 @@ from streamkit_neighbors.tree.blocks import (
     SINGLE,
     TOP,
     TWINNED,
+    NarrowTree,
     Tree,
+    by_tree,
     column,
     fetch,
     level_below,
     node_at,
     node_of,
+    of_block,
     slot_of,
 )
 from streamkit_neighbors.tree.crew import COVERS, CREW, MARKED, Crew, crew_for, enlist
-from streamkit_neighbors.tree.lanes import above
-from streamkit_neighbors.tree.nodes import close_slot, fetch_family, hand_over, mark, new_mark, reparent
+from streamkit_neighbors.tree.lanes import above, at_most, first_of, magnitude
+from streamkit_neighbors.tree.nodes import close_slot, fetch_family, fetch_node, hand_over, mark, new_mark, reparent
 from streamkit_neighbors.tree.walk import find_nearest
 
 _ORPHAN = np.dtype([("row", "i8"), ("level", "i8"), ("ceiling", "i8"), ("parent", "i8"), ("gap", "f8")])
 """`ceiling` is the lowest level, from its own up, at which a live node, `parent`, can adopt the orphan."""
+_AT_ONCE = 512
+"""In a narrow tree, so many orphans are compared with each other sooner than the tree could be asked."""
+
+
+class _Chosen(NamedTuple):
+    """Orphans that were just promoted. No two are nearer than their `firsts` are."""
+
+    rows: Array
+    firsts: Array
+
+
+def _same_for_all(tree: Tree, row: int) -> float:
+    return 0.0
+
+
+def _first_of_few(tree: Tree, row: int) -> float:
+    return float(tree.points[row, 0])
+
+
+_first_coordinate = by_tree(_same_for_all, _first_of_few)
 
 
 def delete_rows(space: Space, tree: Tree, rows: Array, nanoseconds_each: float) -> tuple[Tree, int]:
     """Gives the tree, in larger arrays if need be, and the number of gaps measured."""
     runnable(_strike, space)(tree, rows)
-    orphans, count = np.empty(0, _ORPHAN), 2 * len(rows) + 64
+    orphans, count = np.empty(0, _ORPHAN), 3 * len(rows) + 64
     while count > len(orphans):
         orphans = np.empty(count, _ORPHAN)
         count = runnable(_list_orphans, space)(tree, rows, orphans)
     tree, orphans, find = tree.with_room(count), orphans[:count], runnable(_find_ceilings, space)
     measured = spread(space, count * nanoseconds_each, lambda at: find(space, tree, orphans, crew_for(space, tree), at))
-    climbers = np.flatnonzero(orphans["ceiling"] > orphans["level"])
-    # Of one level, the newest come first: a sliding window deletes them last.
-    climbers = climbers[np.argsort((orphans["level"][climbers] << 32) - orphans["row"][climbers])]
-    measured += runnable(_promote, space)(space, tree, orphans, climbers, crew_for(space, tree))
-    order = np.argsort(-orphans["level"].astype(np.int16), kind="stable")
-    return tree, measured + runnable(_adopt, space)(space, tree, rows, orphans.take(order))
+    at_once = _AT_ONCE if isinstance(tree, NarrowTree) else CREW
+    chosen, climbers = _Chosen(np.empty(at_once, np.int64), np.zeros(at_once)), _by_level(tree, orphans, 1)
+    measured += runnable(_promote, space)(space, tree, orphans, climbers, chosen, crew_for(space, tree))
+    return tree, measured + runnable(_adopt, space)(space, tree, rows, orphans, _by_level(tree, orphans, 0))
+
+
+def _by_level(tree: Tree, orphans: Array, rise: int) -> Array:
+    """Those whose ceiling is at least `rise` above them. Of one level the newest come first, as they last longest."""
+    keys = np.empty(len(orphans), np.int64)
+    keys = keys[: _list_keys(orphans, rise, len(tree.points), keys)]
+    keys.sort()
+    return keys & 2**31 - 1
+
+
+@entry
+def _list_keys(orphans: Array, rise: int, rows: int, keys: Array) -> int:
+    count, scale = 0, (2**20 - 1) / rows
+    for at, orphan in enumerate(orphans):
+        keys[count] = orphan["level"] << 51 | int((rows - orphan["row"]) * scale) << 31 | at
+        count += orphan["ceiling"] >= orphan["level"] + rise
+    return count
 
 
 @entry
@@ -88,9 +128,9 @@ def _find_ceilings(space: Space, tree: Tree, orphans: Array, crew: Crew, cursor:
     while at < len(orphans):
         count = min(CREW, len(orphans) - at)
         for w in range(count):
-            row = orphans[at + w]["row"]
-            enlist(crew, w, row, slot_of(tree, row), np.inf, 0.0)
-            crew.walkers[w]["floor"] = orphans[at + w]["level"]
+            row, level = orphans[at + w]["row"], orphans[at + w]["level"]
+            enlist(crew, w, row, slot_of(tree, row), np.inf, RADII[level + 1])
+            crew.walkers[w]["floor"] = level
         measured += find_nearest(space, COVERS, tree, crew, count)
         for w in range(count):
             orphan, parent, apart = orphans[at + w], crew.walkers[w]["best"], crew.walkers[w]["bound"]
@@ -101,40 +141,57 @@ def _find_ceilings(space: Space, tree: Tree, orphans: Array, crew: Crew, cursor:
 
 
 @inlined
-def _promote_some(space: Space, tree: Tree, orphans: Array, some: Array, level: int, value: int, crew: Crew) -> int:
-    """Gives a crew of orphans the level, but those within its radius of one that got it: they go under the nearest.
-
-    The tree finds those that earlier crews promoted, by their mark. This crew's own are tried one by one.
-    """
-    measured = promoted = 0
-    for w in range(len(some)):
-        row = orphans[some[w]]["row"]
-        enlist(crew, w, row, slot_of(tree, row), RADII[level], float(value))
-    if above(column(tree.blocks, int64(0), "mark"), value - 1):
-        measured += find_nearest(space, MARKED, tree, crew, len(some))
-    for w in range(len(some)):
-        orphan, parent, nearest = orphans[some[w]], crew.walkers[w]["best"], crew.walkers[w]["bound"]
-        for earlier in crew.walkers[:promoted]:
-            apart = gap(space, tree.points, orphan["row"], tree.points, earlier["point"])
-            if apart <= nearest:
-                parent, nearest = earlier["point"], apart
-        measured += promoted
-        if parent >= 0:
-            orphan["parent"], orphan["gap"] = parent, nearest
-        else:
-            orphan["level"], crew.walkers[promoted]["point"] = level, orphan["row"]
-            promoted += 1
-            mark(tree, slot_of(tree, orphan["row"]), value)
+def _nearest_chosen(space: Space, tree: Tree, chosen: _Chosen, count: int, walker: Any) -> int:
+    """Goes on with a walker's search among the first `count` chosen. Gives the gaps measured."""
+    measured, first = 0, _first_coordinate(tree, walker["point"])
+    for four in range((count + 3) >> 2):
+        offsets = of_block(chosen.firsts, four) - first
+        lanes = at_most(magnitude(offsets), walker["bound"]) & (1 << min(4, count - 4 * four)) - 1
+        while lanes:
+            row = chosen.rows[4 * four + first_of(lanes)]
+            apart = gap(space, tree.points, walker["point"], tree.points, row)
+            if apart <= walker["bound"]:
+                walker["best"], walker["bound"] = row, apart
+            measured, lanes = measured + 1, lanes & lanes - 1
     return measured
 
 
+@inlined
+def _promote_some(
+    space: Space, tree: Tree, orphans: Array, some: Array, level: int, value: int, chosen: _Chosen, crew: Crew
+) -> tuple[int, int]:
+    """Gives orphans the level, but those within its radius of one that got it: they go under the nearest.
+
+    The tree finds those that earlier calls promoted, by their mark. Gives the number chosen, and the gaps measured.
+    """
+    measured = promoted = 0
+    for at in range(0, len(some), CREW):
+        count = min(CREW, len(some) - at)
+        for w in range(count):
+            row = orphans[some[at + w]]["row"]
+            enlist(crew, w, row, slot_of(tree, row), RADII[level], float(value))
+        if above(column(tree.blocks, int64(0), "mark"), value - 1):
+            measured += find_nearest(space, MARKED, tree, crew, count)
+        for w in range(count):
+            orphan, walker = orphans[some[at + w]], crew.walkers[w]
+            measured += _nearest_chosen(space, tree, chosen, promoted, walker)
+            if walker["best"] >= 0:
+                orphan["parent"], orphan["gap"] = walker["best"], walker["bound"]
+            else:
+                orphan["level"], chosen.rows[promoted] = level, orphan["row"]
+                chosen.firsts[promoted] = _first_coordinate(tree, orphan["row"])
+                promoted += 1
+    return promoted, measured
+
+
 @entry
-def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, crew: Crew) -> int:
+def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, chosen: _Chosen, crew: Crew) -> int:
     """Level by level, promotes a maximal independent set of the orphans that nobody can adopt. It adopts the others.
 
     `climbers` are sorted by level. Those up to `active` are at the present level, and those from `waiting` on above it.
     """
     active = waiting = level = measured = 0
+    at_once = len(chosen.rows)
     while active or waiting < len(climbers):
         if not active:
             level = orphans[climbers[waiting]]["level"]
@@ -145,8 +202,12 @@ def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, crew: Cr
             orphans[climbers[0]]["level"] = orphans[climbers[0]]["ceiling"]
             break
         level, value, going_on = level + 1, new_mark(tree), 0
-        for at in range(0, active, CREW):
-            measured += _promote_some(space, tree, orphans, climbers[at : min(active, at + CREW)], level, value, crew)
+        for at in range(0, active, at_once):
+            some = climbers[at : min(active, at + at_once)]
+            promoted, gaps = _promote_some(space, tree, orphans, some, level, value, chosen, crew)
+            measured += gaps
+            for row in chosen.rows[: promoted if at + at_once < active else 0]:
+                mark(tree, slot_of(tree, row), value)
         for climber in climbers[:active]:
             if orphans[climber]["level"] == level < orphans[climber]["ceiling"]:
                 climbers[going_on] = climber
@@ -156,21 +217,31 @@ def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, crew: Cr
 
 
 @entry
-def _adopt(space: Space, tree: Tree, rows: Array, orphans: Array) -> int:
+def _adopt(space: Space, tree: Tree, rows: Array, orphans: Array, order: Array) -> int:
     """Moves the orphans, highest first so that their parents are in place. Frees the deleted nodes, lowest first."""
     measured = 0
-    for at in range(0, len(orphans), CREW):
-        for orphan in orphans[at : at + CREW]:
-            fetch(tree, slot_of(tree, orphan["row"]) >> 2)
-            fetch_family(tree, orphan["parent"])
-        for orphan in orphans[at : at + CREW]:
+    for stop in range(len(order), 0, -CREW):
+        some = order[max(0, stop - CREW) : stop][::-1]
+        for which in some:
+            fetch_node(tree, orphans[which]["row"])
+            fetch_node(tree, orphans[which]["parent"])
+        for which in some:
+            fetch_family(tree, orphans[which]["parent"])
+        for which in some:
+            orphan = orphans[which]
             measured += reparent(space, tree, orphan["row"], orphan["parent"], orphan["gap"], orphan["level"])
-    for deleted in rows:
-        row = deleted
-        while slot_of(tree, row) >= 0 and node_of(tree, row)["state"] == DELETED and not node_of(tree, row)["below"]:
-            slot = slot_of(tree, row)
-            tree.links[row]["slot"] = -1
-            if slot >> 2:
-                row = int64(node_at(tree.blocks, tree.ups[slot >> 2])["row"])
-            close_slot(tree, slot)
+    for at in range(len(rows)):
+        fetch_node(tree, rows[min(at + 8, len(rows) - 1)])
+        _free(tree, rows[at])
     return measured
+
+
+@inlined
+def _free(tree: Tree, row: int) -> None:
+    """Frees a deleted node once it has no children, and then those above that waited for it."""
+    while slot_of(tree, row) >= 0 and node_of(tree, row)["state"] == DELETED and not node_of(tree, row)["below"]:
+        slot = slot_of(tree, row)
+        tree.links[row]["slot"] = -1
+        if slot >> 2:
+            row = int64(node_at(tree.blocks, tree.ups[slot >> 2])["row"])
+        close_slot(tree, slot)

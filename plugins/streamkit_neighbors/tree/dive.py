@@ -12,7 +12,9 @@ from streamkit_neighbors.tree.crew import (
     ANY,
     COVERS,
     CREW,
+    KEPT,
     OUTSIDERS,
+    ROUNDS,
     WALKER,
     WEIGHED,
     Crew,
@@ -99,7 +101,7 @@ def _descend(space: Space, tree: Tree, points: Array, crew: Crew, count: int) ->
 
 
 def set_out(space: Space, tree: Tree, points: Array, crew: Crew, count: int) -> int:
-    lost = crew.tallies[0] = 0
+    lost = crew.tallies[ROUNDS] = crew.tallies[KEPT] = 0
     for w in range(count):
         if crew.walkers[w]["block"] < 0:
             crew.walkers[w]["block"], crew.walkers[w]["apart"], crew.active[lost] = 0, math.nan, w
@@ -202,9 +204,9 @@ def advance(
     space: Space, kind: int, tree: Tree, points: Array, subtrees: Array, crew: Crew, count: int
 ) -> tuple[int, int, int]:
     """Each active walker tests one block. In short loops, so that the processor works on several at once."""
-    walkers, active, left, finds, measured = crew.walkers, crew.active, 0, 0, 0
-    choosy = kind == ANY and crew.tallies[0] < _CHOOSY_ROUNDS
-    crew.tallies[0] += 1
+    walkers, active, left, finds, measured = crew.walkers, crew.active, 0, crew.tallies[KEPT], 0
+    choosy = kind == ANY and crew.tallies[ROUNDS] < _CHOOSY_ROUNDS
+    crew.tallies[ROUNDS] += 1
     for at in range(min(count, _AHEAD)):
         _fetch_points(kind, tree, subtrees, walkers[active[at]])
     for at in range(count):

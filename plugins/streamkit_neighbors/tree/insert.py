@@ -1,14 +1,11 @@
 """Inserts one group of a batch: find each point's cover, find the conflicts, and let independent sets of them win."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from streamkit_neighbors.native import Array, claim, entry, inlined
+from streamkit_neighbors.native import Array, claim, entry, inlined, int64
 from streamkit_neighbors.space import Space, runnable
 from streamkit_neighbors.threads import spread
 from streamkit_neighbors.tree.blocks import (
-    MARK,
     RADII,
     TOP,
     TWINNED,
@@ -18,23 +15,31 @@ from streamkit_neighbors.tree.blocks import (
     node_of,
     slot_of,
 )
-from streamkit_neighbors.tree.crew import COVERS, CREW, MARKED, Crew, crew_for, enlist, take
-from streamkit_neighbors.tree.nodes import add_leaf, close_slot, fetch_family, hand_over, new_mark, reparent
-from streamkit_neighbors.tree.walk import advance, find_nearest, set_out
+from streamkit_neighbors.tree.conflicts import Group, find_conflicts
+from streamkit_neighbors.tree.crew import COVERS, CREW, Crew, crew_for, enlist
+from streamkit_neighbors.tree.nodes import add_leaf, close_slot, fetch_family, fetch_node, hand_over, reparent
+from streamkit_neighbors.tree.walk import find_nearest
 
 PLAN = np.dtype([("gap", "f8"), ("parent", "i8"), ("level", "i8"), ("rank", "i8"), ("waited", "i8")])
 """For each point of a batch: where it wants to go, its priority, and the last round in which it had to wait.
 
 With a gap of 0 it equals its `parent`, and gets no node.
 """
-_CONFLICT = np.dtype([("a", "i8"), ("b", "i8"), ("gap", "f8")])
 
 
-class Group(NamedTuple):
-    rows: Array
-    plans: Array
-    """Those of the whole batch, which begins at the row `first`."""
-    first: int
+@entry
+def shuffle(rows: Array, plans: Array, seed: int) -> None:
+    """Puts a batch's ascending rows in a seeded random order, which is their rank. It draws by SplitMix64."""
+    first, state = rows[0], np.uint64(seed)
+    for plan in plans:
+        plan["gap"] = np.inf
+    for at in range(len(rows) - 1, -1, -1):
+        state += np.uint64(0x9E3779B97F4A7C15)
+        mixed = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        other = int64(mixed >> np.uint64(33)) * (at + 1) >> 31
+        rows[at], rows[other] = rows[other], rows[at]
+        plans[rows[at] - first]["rank"] = at
 
 
 def insert_group(space: Space, tree: Tree, group: Group, places: Array, nanoseconds: float) -> tuple[Tree, int, int]:
@@ -43,25 +48,18 @@ def insert_group(space: Space, tree: Tree, group: Group, places: Array, nanoseco
     `places` has a slot near each point of the group, or -1.
     """
     tree = tree.with_room(len(group.rows))
-    locate, find = runnable(_locate, space), runnable(_find_conflicts, space)
+    locate = runnable(_locate, space)
     measured = spread(space, nanoseconds, lambda at: locate(space, tree, group, places, crew_for(space, tree), at))
     measured += runnable(_attach, space)(space, tree, group)
-    conflicts, count = np.empty(0, _CONFLICT), np.array([4 * len(group.rows) + 512])
-
-    def search(cursor: Array) -> int:
-        return int(find(space, tree, group, conflicts, count, crew_for(space, tree), cursor))
-
-    while count[0] > len(conflicts):
-        conflicts, count[0] = np.empty(count[0], _CONFLICT), 0
-        measured += spread(space, nanoseconds / 2, search)
-    if count[0]:
-        _choose_winners(group.plans, group.first, conflicts[: count[0]])
+    conflicts, gaps = find_conflicts(space, tree, group, nanoseconds / 2)
+    if len(conflicts):
+        _choose_winners(group.plans, group.first, conflicts)
         rounds = group.plans["waited"][group.rows - group.first]
         waiters = np.flatnonzero(rounds)
         losers = group._replace(rows=group.rows[waiters[np.argsort(rounds[waiters], kind="stable")]])
         tree = tree.with_room(len(waiters))
         measured += runnable(_move_losers, space)(space, tree, losers)
-    return tree, measured, int(count[0])
+    return tree, measured + gaps, len(conflicts)
 
 
 @entry
@@ -83,53 +81,20 @@ def _locate(space: Space, tree: Tree, group: Group, places: Array, crew: Crew, c
 
 @entry
 def _attach(space: Space, tree: Tree, group: Group) -> int:
-    """Puts each point where it wants to be, for now, and marks it, so that the tree can find those in conflict."""
-    measured, value = 0, new_mark(tree)
+    """Puts each point where it wants to be, for now."""
+    measured = 0
     for at in range(0, len(group.rows), CREW):
         rows = group.rows[at : at + CREW]
         for row in rows:
             tree.links[row]["slot"], tree.links[row]["next"], tree.links[row]["previous"] = -1, row, row
+            fetch_node(tree, group.plans[row - group.first]["parent"])
+        for row in rows:
             fetch_family(tree, group.plans[row - group.first]["parent"])
         for row in rows:
             plan = group.plans[row - group.first]
             if plan["gap"]:
-                measured += add_leaf(space, tree, row, plan["parent"], plan["gap"], plan["level"], value)
+                measured += add_leaf(space, tree, row, plan["parent"], plan["gap"], plan["level"])
     return measured
-
-
-@entry
-def _find_conflicts(
-    space: Space, tree: Tree, group: Group, conflicts: Array, count: Array, crew: Crew, cursor: Array
-) -> int:
-    """Lists, as far as there is room, the pairs that lie within the radius of the lower of their levels."""
-    measured, value = 0, float(tree.head[MARK])
-    at = claim(cursor, CREW)
-    while at < len(group.rows):
-        active = 0
-        for row in group.rows[at : at + CREW]:
-            plan = group.plans[row - group.first]
-            if plan["gap"]:
-                enlist(crew, active, row, slot_of(tree, row), RADII[plan["level"]], value)
-                crew.walkers[active]["floor"] = plan["level"] - 1
-                active += 1
-        measured += set_out(space, tree, tree.points, crew, active)
-        while active:
-            active, finds, gaps = advance(space, MARKED, tree, tree.points, crew.gaps, crew, active)
-            measured += gaps
-            for find in range(finds):
-                _list_conflict(tree, crew, find, conflicts, count)
-        at = claim(cursor, CREW)
-    return measured
-
-
-@inlined
-def _list_conflict(tree: Tree, crew: Crew, find: int, conflicts: Array, count: Array) -> None:
-    w, slot, apart = take(crew, find)
-    row, floor, other = crew.walkers[w]["point"], crew.walkers[w]["floor"], node_at(tree.blocks, slot)
-    if other["level"] > floor + 1 or other["row"] < row:  # or the other one lists it
-        place = claim(count, 1)
-        if place < len(conflicts):
-            conflicts[place]["a"], conflicts[place]["b"], conflicts[place]["gap"] = row, other["row"], apart
 
 
 @inlined

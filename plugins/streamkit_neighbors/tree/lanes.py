@@ -13,9 +13,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from streamkit_neighbors.native import Array, F, inlined
+from streamkit_neighbors.native import Array, F, address, compiled_as, inlined, instruction
 
 Lanes = Array
+ALL = 0b1111
+TOPS = 16
 
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -32,7 +34,7 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 def _vector(builder: Any, values: list[Any]) -> Any:
-    found = ir.VectorType(values[0].type, 4)(None)
+    found = ir.VectorType(values[0].type, len(values))(None)
     for lane, value in enumerate(values):
         found = builder.insert_element(found, value, _I32(lane))
     return found
@@ -60,6 +62,14 @@ def _emitted(result: Any, takes: tuple[Any, ...], emit: Callable[..., Any]) -> C
         return function
 
     return register
+
+
+def _call(builder: Any, name: str, *arguments: Any) -> Any:
+    """One of LLVM's own functions, on vectors without NaN."""
+    kind = arguments[0].type
+    form = ir.FunctionType(kind, [kind] * len(arguments))
+    function = cgutils.get_or_insert_function(builder.module, form, f"llvm.{name}.v{kind.count}f64")
+    return builder.call(function, arguments, fastmath=["nnan"])
 
 
 def _compare(sign: str) -> Callable[..., Any]:
@@ -110,6 +120,11 @@ def all_lanes(value: float) -> Lanes:
 @_emitted(types.float64, (LANES_TYPE, types.int64), ir.IRBuilder.extract_element)
 def in_lane(a: Lanes, lane: int) -> float:
     return float(a[lane])
+
+
+@_emitted(LANES_TYPE, _ONE, lambda builder, a: _call(builder, "fabs", a))
+def magnitude(a: Lanes) -> Lanes:
+    return np.abs(a)
 
 
 @_emitted(LANES_TYPE, _TWO, _choose("<"))
@@ -177,9 +192,53 @@ def size_of(chosen: int) -> int:
 _LANES_OF = np.array([sorted(range(4), key=lambda lane: ~chosen >> lane & 1) for chosen in range(16)])
 
 
+def _at(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: Any) -> Any:
+    return builder.bitcast(address(context, builder, kind, array, index), vector.as_pointer())
+
+
+@instruction
+def _add_row(typing: Any, items: Any, count: Any, first: Any, table: Any, row: Any) -> Any:
+    """Writes `first + table[row]` to `items[count : count + 4]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = builder.load(_at(context, builder, table, arguments[3], arguments[4], _NUMBERS), align=8)
+        found = builder.add(lanes, _vector(builder, [arguments[2]] * 4))
+        builder.store(found, _at(context, builder, items, arguments[0], arguments[1], _NUMBERS), align=8)
+        return context.get_dummy_value()
+
+    return types.none(items, types.int64, types.int64, table, types.int64), emit
+
+
 @inlined
 def append(items: Array, count: int, first: int, chosen: int) -> int:
     """Lists `first` plus each lane of a set, and gives the new count. It writes four items, whatever the set."""
-    for at in range(4):
-        items[np.uint64(count + at)] = first + _LANES_OF[np.uint64(chosen), at]
+    _add_row(items, count, first, _LANES_OF, chosen)
     return count + size_of(chosen)
+
+
+def sort_in(tops: Array, row: int, value: float) -> float:
+    """Puts a value among the `TOPS` ascending numbers of a row, drops the largest, and gives the largest left."""
+    tops[row] = np.sort(np.append(tops[row], value))[:-1]
+    return float(tops[row, -1])
+
+
+@instruction
+def _merge(typing: Any, tops: Any, row: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, order = ir.VectorType(ir.DoubleType(), TOPS), ir.VectorType(_I32, TOPS)
+        place = _at(context, builder, tops, arguments[0], arguments[1], kind)
+        given = _vector(builder, [arguments[2]] * TOPS)
+        old = builder.load(place, align=8)
+        shifted = builder.shuffle_vector(old, given, order([TOPS, *range(TOPS - 1)]))
+        new = _call(
+            builder, "minnum", _call(builder, "maxnum", shifted, given), old
+        )  # a choice would be a masked store
+        builder.store(new, place, align=8)
+        return builder.extract_element(new, _I32(TOPS - 1))
+
+    return types.float64(tops, types.int64, types.float64), emit
+
+
+@compiled_as(sort_in)
+def _sort_in(tops: Array, row: int, value: float) -> Any:
+    return _merge(tops, row, value)

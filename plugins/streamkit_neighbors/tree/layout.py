@@ -3,11 +3,14 @@
 import numpy as np
 
 from streamkit_neighbors.asks import ABSENT
-from streamkit_neighbors.native import Array, entry
+from streamkit_neighbors.native import Array, claim, entry, inlined
+from streamkit_neighbors.threads import spread
 from streamkit_neighbors.tree.blocks import MARK, PASSAGE, TWINNED, USED, Tree, fetch, node_at
 
 MIXED = -2
 """The label of a subtree whose rows have several."""
+_SHARE = 8192
+"""The blocks that a thread copies at a time, which fill a huge page."""
 
 
 def blocks_in_order(tree: Tree) -> Array:
@@ -32,7 +35,9 @@ def laid_out(tree: Tree, points: Array, new_rows: Array, spare: int) -> Tree:
     blocks = blocks_in_order(tree)
     fresh = tree.emptied(points, len(blocks) + spare)
     fresh.head[USED], fresh.head[MARK] = len(blocks), tree.head[MARK]
-    _copy(_without_points(tree), _without_points(fresh), blocks, new_rows, np.empty(tree.head[USED], np.int32))
+    old, new, new_blocks = _without_points(tree), _without_points(fresh), np.empty(tree.head[USED], np.int32)
+    new_blocks[blocks] = np.arange(len(blocks))
+    spread(None, 200 * len(blocks), lambda cursor: _copy(old, new, blocks, new_rows, new_blocks, cursor))
     return fresh
 
 
@@ -58,35 +63,41 @@ def _list_blocks(tree: Tree, blocks: Array, stack: Array) -> int:
 
 
 @entry
-def _copy(tree: Tree, fresh: Tree, blocks: Array, new_rows: Array, new_blocks: Array) -> None:
-    for target in range(len(blocks)):
-        new_blocks[blocks[target]] = target
-    for target in range(len(blocks)):
-        source = blocks[target]
-        fetch(tree, blocks[min(target + 8, len(blocks) - 1)])
-        for at in range(tree.blocks.shape[1]):
-            fresh.blocks[target, at] = tree.blocks[source, at]
-        for lane in range(4):
-            slot = 4 * target + lane
-            node = node_at(fresh.blocks, slot)
-            if node["below"]:
-                node["below"] = new_blocks[node["below"]]
-                fresh.ups[node["below"]] = slot
-            if node["state"] < PASSAGE:
-                continue
-            first = row = node["row"]
-            node["row"] = new_rows[row]
-            if node["state"] == PASSAGE:
-                continue
-            link = fresh.links[node["row"]]
-            link["next"] = link["previous"] = node["row"]
-            while node["state"] == TWINNED:
-                old, twin = tree.links[row], fresh.links[new_rows[row]]
-                twin["slot"], twin["next"], twin["previous"] = -1, new_rows[old["next"]], new_rows[old["previous"]]
-                row = old["next"]
-                if row == first:
-                    break
-            link["slot"] = slot
+def _copy(tree: Tree, fresh: Tree, blocks: Array, new_rows: Array, new_blocks: Array, cursor: Array) -> int:
+    start = claim(cursor, _SHARE)
+    while start < len(blocks):
+        for target in range(start, min(start + _SHARE, len(blocks))):
+            fetch(tree, blocks[min(target + 8, len(blocks) - 1)])
+            new, old = fresh.blocks[target], tree.blocks[blocks[target]]
+            for at in range(len(new)):
+                new[at] = old[at]
+            for slot in range(4 * target, 4 * target + 4):
+                _renumber(tree, fresh, slot, new_rows, new_blocks)
+        start = claim(cursor, _SHARE)
+    return 0
+
+
+@inlined
+def _renumber(tree: Tree, fresh: Tree, slot: int, new_rows: Array, new_blocks: Array) -> None:
+    node = node_at(fresh.blocks, slot)
+    if node["below"]:
+        node["below"] = new_blocks[node["below"]]
+        fresh.ups[node["below"]] = slot
+    if node["state"] < PASSAGE:
+        return
+    first = row = node["row"]
+    node["row"] = new_rows[row]
+    if node["state"] == PASSAGE:
+        return
+    link = fresh.links[node["row"]]
+    link["next"] = link["previous"] = node["row"]
+    while node["state"] == TWINNED:
+        old, twin = tree.links[row], fresh.links[new_rows[row]]
+        twin["slot"], twin["next"], twin["previous"] = -1, new_rows[old["next"]], new_rows[old["previous"]]
+        row = old["next"]
+        if row == first:
+            break
+    link["slot"] = slot
 
 
 @entry

@@ -64,12 +64,6 @@ def _add_block(tree: Tree, up: int) -> int:
 
 
 @inlined
-def _extend(space: Space, tree: Tree, slot: int) -> None:
-    """Makes a passage's bounds hold for a node that has moved behind it."""
-    raise_bounds(space, tree, slot, int64(node_at(tree.blocks, slot)["mark"] & ~1), int64(1))
-
-
-@inlined
 def _lowest(tree: Tree, block: int) -> int:
     """The slot of a node of the lowest level."""
     levels = where(above(column(tree.blocks, block, "state"), PASSAGE), column(tree.blocks, block, "level"), np.inf)
@@ -95,7 +89,7 @@ def _open_slot(space: Space, tree: Tree, parent: int, level: int) -> int:
                 _move(tree, lowest, last)
             _start_empty(tree, last, parent, int64(PASSAGE), 0.0)
             node_at(tree.blocks, last)["below"] = fresh
-            _extend(space, tree, 4 * fresh)
+            raise_bounds(space, tree, 4 * fresh, int64(1))
         block = int64(node_at(tree.blocks, last)["below"])
     slot = 4 * block + first_of(equal(column(tree.blocks, block, "state"), EMPTY))
     while slot >> 2 != first:
@@ -104,7 +98,7 @@ def _open_slot(space: Space, tree: Tree, parent: int, level: int) -> int:
         if node_at(tree.blocks, lowest)["level"] >= level:
             break
         _move(tree, slot, lowest)
-        _extend(space, tree, slot)
+        raise_bounds(space, tree, slot, int64(1))
         slot = lowest
     return slot
 
@@ -131,6 +125,12 @@ def close_slot(tree: Tree, slot: int) -> None:
 
 
 @inlined
+def fetch_node(tree: Tree, row: int) -> None:
+    if row >= 0 and slot_of(tree, row) >= 0:
+        fetch(tree, slot_of(tree, row) >> 2)
+
+
+@inlined
 def fetch_family(tree: Tree, parent: int) -> None:
     """Asks for the first block of a row's children, so that the waits of several changes overlap."""
     if parent >= 0:
@@ -138,12 +138,12 @@ def fetch_family(tree: Tree, parent: int) -> None:
 
 
 @inlined
-def add_leaf(space: Space, tree: Tree, row: int, parent: int, apart: float, level: int, value: int) -> int:
-    """Also marks it, as `mark` does. Gives the gaps measured."""
+def add_leaf(space: Space, tree: Tree, row: int, parent: int, apart: float, level: int) -> int:
+    """Gives the gaps measured."""
     tree.links[row]["slot"] = slot = _open_slot(space, tree, parent, level)
     _start_empty(tree, slot, row, int64(SINGLE), apart if parent >= 0 else 0.0)
-    node_at(tree.blocks, slot)["level"], node_at(tree.blocks, slot)["mark"] = level, value + 1
-    return raise_bounds(space, tree, slot, value, int64(-1))
+    node_at(tree.blocks, slot)["level"] = level
+    return raise_bounds(space, tree, slot, int64(-1))
 
 
 @called
@@ -154,7 +154,7 @@ def reparent(space: Space, tree: Tree, row: int, parent: int, apart: float, leve
     _move(tree, slot, old_slot)
     node_at(tree.blocks, slot)["level"] = level
     set_gap(tree, slot, apart if parent >= 0 else 0.0)
-    measured = raise_bounds(space, tree, slot, int64(0), int64(-1))
+    measured = raise_bounds(space, tree, slot, int64(-1))
     close_slot(tree, old_slot)
     return measured
 
@@ -167,7 +167,10 @@ def new_mark(tree: Tree) -> int:
 
 @inlined
 def mark(tree: Tree, slot: int, value: int) -> None:
-    """Gives a node the mark `value + 1` and all above it at least `value`, so that a search can keep to such nodes."""
+    """Gives a node the mark `value + 1` and all above it at least `value`, so that a search can keep to such nodes.
+
+    Marks hold only until the tree next changes.
+    """
     node_at(tree.blocks, slot)["mark"] = value + 1
     while slot >> 2:
         slot = up_from(tree, slot >> 2)

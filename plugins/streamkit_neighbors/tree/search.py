@@ -4,9 +4,10 @@ import numpy as np
 
 from streamkit_neighbors.asks import ABSENT, NOBODY, Ask, finish, is_sated, offer
 from streamkit_neighbors.native import Array, claim, entry, inlined, int64
-from streamkit_neighbors.space import SHRINK, Space, exact, sure_gap, widest_gap
+from streamkit_neighbors.space import NO_SQUARE, SHRINK, Space, exact, sure_gap, widest_gap
 from streamkit_neighbors.tree.blocks import TWINNED, Tree, node_at
-from streamkit_neighbors.tree.crew import ANY, CREW, OUTSIDERS, WEIGHED, Crew, enlist, take
+from streamkit_neighbors.tree.crew import ANY, CREW, KEPT, OUTSIDERS, WEIGHED, Crew, enlist, take
+from streamkit_neighbors.tree.lanes import TOPS, sort_in
 from streamkit_neighbors.tree.walk import advance, set_out
 
 
@@ -28,8 +29,51 @@ def _offer_node(space: Space, tree: Tree, slot: int, apart: float, ask: Ask, q: 
 
 
 @inlined
+def _offer_finds(space: Space, tree: Tree, ask: Ask, crew: Crew, finds: int) -> None:
+    for at in range(finds):
+        w, slot, apart = take(crew, at)
+        walker = crew.walkers[w]
+        _offer_node(space, tree, slot, apart, ask, walker["point"])
+        walker["bound"] = widest_gap(space, ask.distances[ask.starts[walker["point"]]])
+
+
+@inlined
+def _hold_finds(tree: Tree, ask: Ask, crew: Crew, finds: int) -> None:
+    """Only lowers the bounds. That is far cheaper than an offer, and most finds are beaten before the walk ends."""
+    for at in range(crew.tallies[KEPT], finds):
+        w, slot, apart = take(crew, at)
+        walker, row = crew.walkers[w], node_at(tree.blocks, slot)["row"]
+        if not len(ask.spans) or ask.spans[walker["point"], 0] <= row < ask.spans[walker["point"], 1]:
+            walker["bound"] = sort_in(crew.tops, int64(w), apart) + NO_SQUARE
+    crew.tallies[KEPT] = finds
+
+
+@inlined
+def _unbeaten(crew: Crew, finds: int) -> int:
+    left = 0
+    for at in range(finds):
+        w, _, apart = take(crew, at)
+        crew.finds[np.uint64(left)], crew.gaps[np.uint64(left)] = crew.finds[np.uint64(at)], apart
+        left += apart * SHRINK <= crew.walkers[w]["bound"]
+    return left
+
+
+@inlined
+def _may_hold(ask: Ask, crew: Crew, count: int) -> bool:
+    """Readies `tops`, and says whether they serve: for plain queries that each want a few points."""
+    for w in range(count):
+        q = crew.walkers[w]["point"]
+        k = ask.starts[q + 1] - ask.starts[q]
+        if len(ask.labels) or not 2 < k <= TOPS:
+            return False
+        for at in range(TOPS):
+            crew.tops[w, at] = crew.walkers[w]["bound"] if at >= TOPS - k else -np.inf
+    return True
+
+
+@inlined
 def _walk(space: Space, tree: Tree, ask: Ask, subtrees: Array, crew: Crew, count: int) -> int:
-    measured, steps = set_out(space, tree, ask.points, crew, count), count
+    measured, steps, holds = set_out(space, tree, ask.points, crew, count), count, _may_hold(ask, crew, count)
     while steps:
         if len(subtrees):
             kind = WEIGHED if ask.enough else OUTSIDERS
@@ -37,11 +81,10 @@ def _walk(space: Space, tree: Tree, ask: Ask, subtrees: Array, crew: Crew, count
         else:
             steps, finds, gaps = advance(space, ANY, tree, ask.points, subtrees, crew, steps)
         measured += gaps
-        for at in range(finds):
-            w, slot, apart = take(crew, at)
-            walker = crew.walkers[w]
-            _offer_node(space, tree, slot, apart, ask, walker["point"])
-            walker["bound"] = widest_gap(space, ask.distances[ask.starts[walker["point"]]])
+        if holds:
+            _hold_finds(tree, ask, crew, finds)
+            finds = 0 if steps else _unbeaten(crew, finds)
+        _offer_finds(space, tree, ask, crew, finds)
         for walker in crew.walkers[: count if ask.enough else 0]:
             ask.rows[walker["point"]] += walker["tally"]
             walker["tally"] = 0

@@ -29,8 +29,9 @@ from streamkit_neighbors.tree.blocks import (
     up_from,
     words_at,
 )
-from streamkit_neighbors.tree.crew import COVERS, OUTSIDERS, SLOT, WALKER, WEIGHED, Crew, screen
+from streamkit_neighbors.tree.crew import CLIMBERS, COVERS, KEPT, OUTSIDERS, SLOT, WALKER, WEIGHED, Crew, screen, take
 from streamkit_neighbors.tree.lanes import (
+    ALL,
     Lanes,
     above,
     append,
@@ -44,10 +45,15 @@ from streamkit_neighbors.tree.lanes import (
     where,
 )
 
-_AHEAD = 8
+_AHEAD = 16
 """A block is asked for this many steps before it is tested."""
-_PASSED = 48
-"""From this bit on, a step has the lane that its walker has climbed from."""
+_WAYS, _NODES = 48, 52
+"""A tested step has, from these bits on, the lanes to go down and those to measure. Before, `_WAYS` has the lane that
+its walker has climbed from, if any.
+"""
+_BLOCK = (1 << _WAYS) - 4
+"""The rest of a step: its walker, and the first slot of its block."""
+_FARTHEST = np.iinfo(np.int64).max & ~SLOT
 _LOOSE = 1 / SHRINK**2
 
 
@@ -71,6 +77,18 @@ def _squares(tree: Tree, walker: Any, block: int) -> tuple[Lanes, Lanes, Lanes]:
 
 
 @inlined
+def _gather(crew: Crew, count: int, flags: int, items: Array, size: int) -> int:
+    """Lists the slots that the tested steps have flagged, and gives the list's new size.
+
+    This is no part of the tests' loop, where a store whose address waits for one test would hold up the next.
+    """
+    for at in range(count):
+        step = crew.steps[np.uint64(at)]
+        size = append(items, size, step & _BLOCK, step >> flags & ALL)
+    return size
+
+
+@inlined
 def _follow(tree: Tree, crew: Crew, ways: int, count: int) -> int:
     """Adds the steps that the ways lead to."""
     for at in range(ways):
@@ -83,22 +101,20 @@ def _follow(tree: Tree, crew: Crew, ways: int, count: int) -> int:
 
 @inlined
 def _descend(tree: Tree, crew: Crew, count: int) -> int:
-    """Enters every box that holds the point, and keeps the block of the nearest node met."""
+    """Enters every box that holds the point. Leaves in `step` the nearest node met: its square above its block."""
     measured = 0
     while count:
-        ways = 0
         for at in range(count):
             step = crew.steps[np.uint64(at)]
             fetch(tree, (crew.steps[np.uint64(min(at + _AHEAD, count - 1))] & SLOT) >> 2)
             walker, block = crew.walkers[np.uint64(step >> WALKER)], (step & SLOT) >> 2
             nodes = above(column(tree.blocks, block, "state"), PASSAGE)
             to_places, to_boxes, _ = _squares(tree, walker, block)
-            nearest = least(where(nodes, to_places, math.inf))
-            walker["block"] += (block - walker["block"]) * (nearest < walker["apart"])
-            walker["apart"] = min(walker["apart"], nearest)
-            onward = above(column(tree.blocks, block, "below"), 0.0) & at_most(to_boxes, 0.0)
-            ways, measured = append(crew.ways, ways, step, onward), measured + size_of(nodes)
-        count = _follow(tree, crew, ways, int64(0))
+            nearest = np.float64(least(where(nodes, to_places, math.inf))).view(np.int64)
+            walker["step"] = min(walker["step"], nearest & ~SLOT | block)
+            ways = above(column(tree.blocks, block, "below"), 0.0) & at_most(to_boxes, 0.0)
+            crew.steps[np.uint64(at)], measured = step | ways << _WAYS, measured + size_of(nodes)
+        count = _follow(tree, crew, _gather(crew, count, int64(_WAYS), crew.ways, int64(0)), int64(0))
     return measured
 
 
@@ -108,14 +124,16 @@ def set_out(space: Space, tree: Tree, points: Array, crew: Crew, count: int) -> 
         walker, point = crew.walkers[w], crew.walkers[w]["point"]
         walker["x"], walker["y"] = points[point, 0], points[point, 1] if width > 1 else 0.0
         walker["z"] = points[point, 2] if width > 2 else 0.0
+        walker["step"] = walker["block"]
         if walker["block"] < 0:
-            walker["block"], walker["apart"], crew.steps[lost] = 0, math.inf, w << WALKER
+            walker["step"], crew.steps[lost] = _FARTHEST, w << WALKER
             lost += 1
     measured = _descend(tree, crew, lost)
     for w in range(count):
-        crew.steps[w] = w << WALKER | crew.walkers[w]["block"] << 2
-        fetch(tree, crew.walkers[w]["block"])
-    crew.tallies[1] = count
+        crew.walkers[w]["block"] = block = crew.walkers[w]["step"] & SLOT
+        crew.steps[w] = w << WALKER | block << 2
+        fetch(tree, block)
+    crew.tallies[CLIMBERS], crew.tallies[KEPT] = count, 0
     return measured
 
 
@@ -124,7 +142,7 @@ def _test(space: Space, kind: int, tree: Tree, subtrees: Array, walker: Any, ste
     """The lanes whose nodes may be near enough, those whose subtrees may, and the number that were measured."""
     block, stretch = (step & SLOT) >> 2, 3 * _LOOSE if space == CHEBYSHEV else _LOOSE
     nodes, ways = screen(kind, tree, subtrees, walker, block)
-    ways &= ~(step >> _PASSED)
+    ways &= ~(step >> _WAYS)
     measured = size_of(nodes | ways)
     to_places, to_boxes, to_farthest = _squares(tree, walker, block)
     if kind == WEIGHED:
@@ -159,44 +177,48 @@ def _gap_to(space: Space, tree: Tree, points: Array, walker: Any, slot: int) -> 
 
 @inlined
 def _measure_finds(space: Space, kind: int, tree: Tree, points: Array, crew: Crew, count: int) -> int:
-    """Keeps those that are near enough."""
-    kept = 0
-    for at in range(count):
+    """Where the tree is to be changed, only those are kept that are strictly near enough."""
+    kept: int = crew.tallies[KEPT]
+    for at in range(kept, count):
         find = crew.finds[np.uint64(at)]
-        walker = crew.walkers[np.uint64(find >> WALKER)]
-        apart, bound = _gap_to(space, tree, points, walker, find & SLOT), walker["bound"]
-        crew.finds[np.uint64(kept)], crew.gaps[np.uint64(kept)] = find, apart
-        if kind == COVERS:
-            bound = min(bound, RADII[np.uint16(node_at(tree.blocks, find & SLOT)["level"])])
-        kept += (apart if kind >= COVERS else apart * SHRINK) <= bound
+        crew.gaps[np.uint64(at)] = _gap_to(space, tree, points, crew.walkers[np.uint64(find >> WALKER)], find & SLOT)
+    if kind < COVERS:
+        return count
+    for at in range(kept, count):
+        w, slot, apart = take(crew, at)
+        radius = RADII[np.uint16(node_at(tree.blocks, slot)["level"])] if kind == COVERS else math.inf
+        crew.finds[np.uint64(kept)], crew.gaps[np.uint64(kept)] = crew.finds[np.uint64(at)], apart
+        kept += apart <= min(crew.walkers[w]["bound"], radius)
     return kept
 
 
 @inlined
-def _climb(tree: Tree, crew: Crew) -> int:
+def _climb(kind: int, tree: Tree, crew: Crew) -> int:
     """The first steps of a round are those that climb. Replaces them by the next, and gives their number."""
     left = 0
-    for at in range(crew.tallies[1]):
-        step = crew.steps[np.uint64(at)] & (1 << _PASSED) - 1
+    for at in range(crew.tallies[CLIMBERS]):
+        step = crew.steps[np.uint64(at)] & _BLOCK
         up = up_from(tree, (step & SLOT) >> 2)
-        crew.steps[np.uint64(left)] = step & ~SLOT | up | 1 << _PASSED + (up & 3)
-        left += up >= 0
-    crew.tallies[1] = left
+        crew.steps[np.uint64(left)] = step & ~SLOT | up | 1 << _WAYS + (up & 3)
+        walker = crew.walkers[np.uint64(step >> WALKER)]
+        left += (up >= 0) & ((kind != COVERS) | (walker["bound"] > walker["given"]))
+    crew.tallies[CLIMBERS] = left
     return left
 
 
 def advance(
     space: Space, kind: int, tree: Tree, points: Array, subtrees: Array, crew: Crew, count: int
 ) -> tuple[int, int, int]:
-    steps, finds, ways, measured = crew.steps, 0, 0, 0
+    steps, measured = crew.steps, 0
     for at in range(count):
         step, later = steps[np.uint64(at)], (steps[np.uint64(min(at + _AHEAD, count - 1))] & SLOT) >> 2
         fetch(tree, later)
         if kind in (OUTSIDERS, WEIGHED):
             prefetch(subtrees, 4 * later, 0)
-        first = step & (1 << _PASSED) - 4
-        near, onward, tested = _test(space, kind, tree, subtrees, crew.walkers[np.uint64(first >> WALKER)], step)
-        finds, ways = append(crew.finds, finds, first, near), append(crew.ways, ways, first, onward)
-        measured += tested
-    count = _follow(tree, crew, ways, _climb(tree, crew))
+        walker = crew.walkers[np.uint64((step & _BLOCK) >> WALKER)]
+        nodes, ways, tested = _test(space, kind, tree, subtrees, walker, step)
+        steps[np.uint64(at)], measured = step & _BLOCK | ways << _WAYS | nodes << _NODES, measured + tested
+    finds = _gather(crew, count, int64(_NODES), crew.finds, crew.tallies[KEPT])
+    ways = _gather(crew, count, int64(_WAYS), crew.ways, int64(0))
+    count = _follow(tree, crew, ways, _climb(kind, tree, crew))
     return count, _measure_finds(space, kind, tree, points, crew, finds), measured
