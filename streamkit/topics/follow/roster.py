@@ -160,7 +160,7 @@ class Roster:
 
     def _go_on_in_copy(self, tail: Tail, listed: Listing, *, rewritten: bool) -> bool:
         """A copy under another name counts only after a truncation, or as an archive: files may be alike by chance."""
-        if not tail.mark.proof.length:
+        if not tail.proof.length:
             return False
         owners = {other.identity: other for other in self.tails if other not in self._ended}
         for identity, found in (self._beside(tail, namesakes=True) | listed).items():
@@ -171,7 +171,7 @@ class Roster:
                 continue
             with closing(content):
                 same_place = found.path == tail.path or identity[1] == tail.identity[1]  # devices get new numbers
-                if not ((rewritten or same_place or content.codec) and tail.mark.proof.holds(content)):
+                if not ((rewritten or same_place or content.codec) and tail.proof.holds(content)):
                     continue
             if owner:
                 self._remove(owner)
@@ -210,7 +210,7 @@ class Roster:
         with suppress(CutOffError):
             head = content.read(0, PROOF_BYTES)
             for other in self.tails:
-                proof = other.mark.proof
+                proof = other.proof
                 if other in self._ended or not proof.length or digest(head[: proof.length]) != proof.head:
                     continue
                 end = content.read(start, found.status.st_size - start)

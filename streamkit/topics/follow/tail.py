@@ -96,6 +96,12 @@ class Tail:
         """No record that is still to be decoded has its turn before this."""
         return next((chunk.turns.item(-1) for chunk in reversed(self.chunks) if len(chunk.turns)), NO_TIME)
 
+    @property
+    def proof(self) -> Proof:
+        """By which a copy is known: of the records handed on, or else of the first that wait for their turn."""
+        waiting = (chunk.after.proof for chunk in self.chunks if len(chunk.turns))
+        return self.mark.proof if self.mark.proof.length else next(waiting, self.mark.proof)
+
     def open(self) -> Content | None:
         """`None` if the name has gone to another file."""
         self.content = self.content or Content.at(self.path, self.identity)
@@ -113,9 +119,9 @@ class Tail:
     def move_to(self, path: Path, identity: Identity) -> None:
         """Goes on in a copy, which need hold no more than what has been handed on."""
         self.close()
+        self.cursor = self.mark = self.mark._replace(proof=self.proof, whole=None)
         self.chunks.clear()
         self.path, self.identity, self._decoder, self._exhausted = path, identity, None, None
-        self.cursor = self.mark = self.mark._replace(whole=None)
 
     def decode(self, size: int, now: int) -> int | None:
         """Adds a chunk, and returns its bytes. `None` if the file has changed under its name or its proof."""

@@ -131,6 +131,26 @@ def test_a_copy_that_is_seen_before_the_truncation(reader, between):
     assert reader.read() == reader.read(drain=True) == list(range(300))
 
 
+@pytest.mark.parametrize("way", ["copy", "slow copy", "pack"])
+def test_a_file_that_is_rotated_while_it_waits_its_turn(reader, monkeypatch, way):
+    monkeypatch.setattr(source, "BATCH_BYTES", 500)
+    monkeypatch.setattr(source, "GLANCE_BYTES", 500)
+    reader.sections["time"] = "ts"
+    reader.append("in-old.jsonl", range(200))
+    reader.append("in.jsonl", range(200, 300))
+    reader.read_once()
+    if way == "pack":
+        (reader.place / "in.jsonl.1.gz").write_bytes(gzip.compress(lines(range(200, 300)).encode()))
+        (reader.place / "in.jsonl").unlink()
+    else:
+        reader.copy("in.jsonl", "in.jsonl.1")
+        while way == "slow copy" and 250 not in reader.values:
+            reader.read_once()
+        reader.truncate("in.jsonl")
+    reader.append("in.jsonl", range(300, 400))
+    assert reader.read() == reader.read(drain=True) == list(range(400))
+
+
 def test_a_copy_that_stays_a_copy_is_a_new_file(reader, monkeypatch):
     reader.append("in.jsonl", range(5))
     reader.read()
