@@ -12,15 +12,7 @@ from streamkit_neighbors.forest import first_edges, join, linkage, number_by_fir
 from streamkit_neighbors.index import Index
 from streamkit_neighbors.native import Array, entry
 from streamkit_neighbors.space import Space, exact, gap, runnable
-from streamkit_neighbors.tree.blocks import Tree
-from streamkit_neighbors.tree.layout import (
-    blocks_in_order,
-    find_hosts,
-    label_subtrees,
-    node_slots,
-    rows_at,
-    weigh_subtrees,
-)
+from streamkit_neighbors.tree.layout import Outline, find_hosts, label_subtrees, outline_of, weigh_subtrees
 
 _SLACK = 3.0
 _KNOWN = 6
@@ -61,13 +53,15 @@ class Analyst:
         self.index = index.settled()
         self.count = count = self.index.count
         self.points = self.index.rows.points[:count]
-        self._tree = tree = self.index.tree
+        tree, self._outline = self.index.tree, None
         self._hosts = self._order = np.arange(count)
         """For each point, an equal one that stands for it; and those that stand for others, near ones together."""
         if tree:
-            self._blocks, self._hosts = blocks_in_order(tree), np.empty(count, np.int64)
-            self._order = rows_at(tree, node_slots(tree, self._blocks))
+            self._outline = outline = outline_of(tree)
+            self._hosts, self._order = np.empty(count, np.int64), outline.rows[outline.is_node]
             find_hosts(tree.links, self._hosts)
+        self._subtrees = np.zeros(tree.nodes.size if tree else 0)
+        """A weight or a label for each slot, for the search at hand."""
 
     def knn_graph(self, k: int) -> tuple[Array, Array]:
         """The distances to each point's `k` nearest others, and their indexes, padded with infinity and -1."""
@@ -96,15 +90,14 @@ class Analyst:
         return Dendrogram(number_by_first(labels), linkage(edges, distances))
 
     def dbscan(self, radius: float, min_points: int) -> Density:
-        ask, weights = asks.counting(self.points, radius, min_points), np.empty(0)
-        if self._tree:
-            weights = np.empty(self._tree.nodes.size)
-            weigh_subtrees(self._tree.blocks, self._blocks, np.bincount(self._hosts), weights)
-        self.index.answer(ask, self._order, weights, first_row=0)
+        ask, self._subtrees[:] = asks.counting(self.points, radius, min_points), 0
+        if self._outline:
+            weigh_subtrees(self._outline, np.bincount(self._hosts), self._subtrees)
+        self.index.answer(ask, self._order, self._subtrees, first_row=0)
         is_core = ask.rows[self._hosts] >= min_points
         labels = np.where(is_core, self._hosts, ABSENT)
-        if self._tree:
-            self._join_families(self._tree, labels, radius)
+        if self._outline:
+            self._join_families(self._outline, labels, radius)
             # One point of each family joins most of them. The others then have little to look at.
             self._boruvka(labels, self._order[labels[self._order] == self._order], radius)
         self._boruvka(labels, self._order[is_core[self._order]], radius)
@@ -167,15 +160,14 @@ class Analyst:
     def _answer_labelled(self, ask: asks.Ask, order: Array) -> None:
         if not len(order):
             return
-        subtrees = np.empty(self._tree.nodes.size if self._tree else 0)
-        if self._tree:
-            label_subtrees(self._tree.blocks, self._blocks, ask.labels, subtrees)
-        self.index.answer(ask, order, subtrees, first_row=0)
+        if outline := self._outline:
+            label_subtrees(outline, ask.labels, np.empty((len(outline.rows), 2), np.int32), self._subtrees)
+        self.index.answer(ask, order, self._subtrees, first_row=0)
 
-    def _join_families(self, tree: Tree, labels: Array, radius: float) -> None:
+    def _join_families(self, outline: Outline, labels: Array, radius: float) -> None:
         """Joins core points to their parents where that is near enough, which spares most rounds."""
-        children = self._order[1:]
-        parents, found = rows_at(tree, tree.ups[tree.links["slot"][children] >> 2]), np.empty(len(children))
+        children, parents = self._order, outline.rows[outline.parents[outline.is_node]]
+        found = np.empty(len(children))
         runnable(_measure, self.index.space)(self.index.space, self.points, children, self.points, parents, found)
         near = (found <= radius) & (labels[children] != ABSENT) & (labels[parents] != ABSENT)
         join(labels, np.column_stack([children[near], parents[near]]))

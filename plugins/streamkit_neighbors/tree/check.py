@@ -22,13 +22,14 @@ from streamkit_neighbors.tree.blocks import (
     NarrowTree,
     Tree,
 )
-from streamkit_neighbors.tree.layout import blocks_in_order, node_slots
+from streamkit_neighbors.tree.layout import blocks_in_order
 
 
 def check(space: Space, tree: Tree, rows: Array) -> None:
     """Raises `AssertionError` unless the tree is a cover tree of exactly these rows."""
     blocks = blocks_in_order(tree)
-    slots = node_slots(tree, blocks)
+    used = (4 * blocks[:, None] + np.arange(4))[tree.nodes["state"][blocks] != EMPTY]
+    slots = used[tree.nodes["state"].ravel()[used] != PASSAGE]
     table = {name: tree.nodes[name].ravel() for name in tree.nodes.dtype.names or ()}
     table["row"] = table["row"].astype(np.int64)
     node_rows, levels = table["row"][slots], table["level"][slots]
@@ -43,7 +44,7 @@ def check(space: Space, tree: Tree, rows: Array) -> None:
         if slot >= 4:
             _check_ancestors(space, tree, table, slot)
     if isinstance(tree, NarrowTree):
-        _check_boxes(tree, table, (4 * blocks[:, None] + np.arange(4))[tree.nodes["state"][blocks] != EMPTY])
+        _check_boxes(tree, table, used)
 
 
 def _require(condition: object, otherwise: str) -> None:

@@ -31,6 +31,16 @@ class _Found(NamedTuple):
     """Counts on when there is no more room."""
 
 
+class _Strips(NamedTuple):
+    points: Array
+    """Sorted by their first coordinate."""
+    firsts: Array
+    lasts: Array
+    """Two of their coordinates, with infinities behind."""
+    allowance: Array
+    """How many more pairs may meet."""
+
+
 def find_conflicts(space: Space, tree: Tree, group: Group, nanoseconds: float) -> tuple[Array, int]:
     """Takes a group that is attached as it wishes. Also gives the gaps measured."""
     measured, room, by_strips = 0, 4 * len(group.rows) + 512, isinstance(tree, NarrowTree)
@@ -57,29 +67,35 @@ def _by_strips(space: Space, tree: Tree, group: Group, found: _Found) -> int:
     rows = group.rows.take(tree.points[:, 0][group.rows].argsort())
     points, ends = tree.points.take(rows, axis=0), np.full((2, len(rows) + 4), np.inf)
     ends[0, :-4], ends[1, :-4] = points[:, 0], points[:, -1]
-    return _sweep(space, points, ends[0], ends[1], group._replace(rows=rows), found)
+    strips = _Strips(points, ends[0], ends[1], np.array([_STRIP * len(rows)]))
+    group = group._replace(rows=rows)
+    measured = spread(space, len(rows) ** 1.5 / 2, lambda cursor: _sweep(space, strips, group, found, cursor))
+    return -1 if strips.allowance[0] < 0 else measured
 
 
 @entry
-def _sweep(space: Space, points: Array, firsts: Array, lasts: Array, group: Group, found: _Found) -> int:
-    """`firsts` and `lasts` are two coordinates of the points, with infinities behind."""
-    measured, left = 0, _STRIP * len(points)
-    for a in range(len(points)):
-        plan = group.plans[group.rows[a] - group.first]
-        radius, four, in_strip = RADII[plan["level"]], a >> 2, ALL * (plan["gap"] > 0)
-        while in_strip == ALL and 4 * four < len(points):
-            in_strip = at_most(of_block(firsts, four) - firsts[a], radius)
-            lanes = in_strip & at_most(magnitude(of_block(lasts, four) - lasts[a]), radius)
-            while lanes:
-                b, lanes = 4 * four + first_of(lanes), lanes & lanes - 1
-                if a < b < len(points):
-                    other, apart = group.plans[group.rows[b] - group.first], gap(space, points, a, points, b)
-                    measured += 1
-                    if other["gap"] and apart <= min(radius, RADII[other["level"]]):
-                        _list(found, group.rows[a], group.rows[b], apart)
-            four, left = four + 1, left - 4
-        if left < 0:
-            return -1
+def _sweep(space: Space, strips: _Strips, group: Group, found: _Found, cursor: Array) -> int:
+    (points, firsts, lasts, allowance), measured = strips, 0
+    start = claim(cursor, _STRIP)
+    while start < len(points):
+        met = 0
+        for a in range(start, min(start + _STRIP, len(points))):
+            plan = group.plans[group.rows[a] - group.first]
+            radius, four, in_strip = RADII[plan["level"]], a >> 2, ALL * (plan["gap"] > 0)
+            while in_strip == ALL and 4 * four < len(points):
+                in_strip = at_most(of_block(firsts, four) - firsts[a], radius)
+                lanes = in_strip & at_most(magnitude(of_block(lasts, four) - lasts[a]), radius)
+                while lanes:
+                    b, lanes = 4 * four + first_of(lanes), lanes & lanes - 1
+                    if a < b < len(points):
+                        other, apart = group.plans[group.rows[b] - group.first], gap(space, points, a, points, b)
+                        measured += 1
+                        if other["gap"] and apart <= min(radius, RADII[other["level"]]):
+                            _list(found, group.rows[a], group.rows[b], apart)
+                four, met = four + 1, met + 4
+        if claim(allowance, -met) < met:
+            break
+        start = claim(cursor, _STRIP)
     return measured
 
 

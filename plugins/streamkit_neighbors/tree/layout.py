@@ -1,11 +1,13 @@
 """Passes over a whole tree: laying it out afresh, and summing up its subtrees."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamkit_neighbors.asks import ABSENT
-from streamkit_neighbors.native import Array, claim, entry, inlined
+from streamkit_neighbors.native import Array, claim, entry, inlined, prefetch
 from streamkit_neighbors.threads import spread
-from streamkit_neighbors.tree.blocks import MARK, PASSAGE, TWINNED, USED, Tree, fetch, node_at
+from streamkit_neighbors.tree.blocks import EMPTY, MARK, PASSAGE, TWINNED, USED, Tree, fetch, node_at
 
 MIXED = -2
 """The label of a subtree whose rows have several."""
@@ -19,15 +21,35 @@ def blocks_in_order(tree: Tree) -> Array:
     return blocks[: _list_blocks(_without_points(tree), blocks, np.empty_like(blocks))]
 
 
-def node_slots(tree: Tree, blocks: Array) -> Array:
-    """The slots of the nodes in these blocks."""
-    slots: Array = (4 * blocks[:, None] + np.arange(4))[tree.nodes["state"][blocks] > PASSAGE]
-    return slots
+class Outline(NamedTuple):
+    """A tree's nodes and passages, depth first and so parents first, in arrays that a pass reads straight through."""
+
+    slots: Array
+    rows: Array
+    is_node: Array
+    parents: Array
+    """The index of each one's parent. The root is its own."""
 
 
-def rows_at(tree: Tree, slots: Array) -> Array:
-    rows: Array = tree.nodes["row"][slots >> 2, slots & 3].astype(np.int64)
-    return rows
+def outline_of(tree: Tree) -> Outline:
+    blocks = blocks_in_order(tree)
+    outline = Outline(*(np.empty(4 * len(blocks), kind) for kind in (np.int32, np.int64, bool, np.int32)))
+    count = _outline(_without_points(tree), blocks, np.zeros(tree.head[USED], np.int32), outline)
+    return Outline(*(column[:count] for column in outline))
+
+
+@entry
+def _outline(tree: Tree, blocks: Array, parents: Array, outline: Outline) -> int:
+    count = 0
+    for at, block in enumerate(blocks):
+        prefetch(tree.blocks, blocks[min(at + 16, len(blocks) - 1)], 0)
+        parent = parents[block]
+        for slot in range(4 * block, 4 * block + 4):
+            node = node_at(tree.blocks, slot)
+            outline.slots[count], outline.rows[count], outline.parents[count] = slot, node["row"], parent
+            outline.is_node[count], parents[node["below"]] = node["state"] > PASSAGE, count
+            count += node["state"] != EMPTY
+    return count
 
 
 def laid_out(tree: Tree, points: Array, new_rows: Array, spare: int) -> Tree:
@@ -101,27 +123,24 @@ def _renumber(tree: Tree, fresh: Tree, slot: int, new_rows: Array, new_blocks: A
 
 
 @entry
-def label_subtrees(nodes: Array, blocks: Array, labels: Array, subtrees: Array) -> None:
-    """For each slot of the `blocks_in_order`: the one label in its subtree, `MIXED`, or `ABSENT` if there is none."""
-    for block in blocks[::-1]:
-        for slot in range(4 * block, 4 * block + 4):
-            node = node_at(nodes, slot)
-            label, below = float(labels[node["row"]]) if node["state"] > PASSAGE else ABSENT, 4 * node["below"]
-            for child in range(below, below + 4 * (below > 0)):
-                other = subtrees[child]
-                label = other if label == ABSENT else label if (other == ABSENT) | (other == label) else MIXED
-            subtrees[slot] = label
+def label_subtrees(outline: Outline, labels: Array, extremes: Array, subtrees: Array) -> None:
+    """For each slot: the one label in its subtree, `MIXED`, or `ABSENT` if there is none. `extremes` is for scratch."""
+    for at, row in enumerate(outline.rows):
+        label = np.int32((labels[np.uint64(row)] - ABSENT) * outline.is_node[at] + ABSENT)
+        extremes[at, 0], extremes[at, 1] = label & 2**31 - 1, label
+    for at in range(len(extremes) - 1, -1, -1):
+        least, most, up = extremes[np.uint64(at), 0], extremes[np.uint64(at), 1], np.uint64(outline.parents[at])
+        extremes[up, 0], extremes[up, 1] = min(extremes[up, 0], least), max(extremes[up, 1], most)
+        subtrees[np.uint64(outline.slots[at])] = most + (MIXED - most) * (least < most)
 
 
 @entry
-def weigh_subtrees(nodes: Array, blocks: Array, copies: Array, subtrees: Array) -> None:
-    """For each slot of the `blocks_in_order`: the rows in its subtree. `copies` has each node's, by its row."""
-    for block in blocks[::-1]:
-        for slot in range(4 * block, 4 * block + 4):
-            node = node_at(nodes, slot)
-            subtrees[slot], below = copies[node["row"]] if node["state"] > PASSAGE else 0, 4 * node["below"]
-            for child in range(below, below + 4 * (below > 0)):
-                subtrees[slot] += subtrees[child]
+def weigh_subtrees(outline: Outline, copies: Array, subtrees: Array) -> None:
+    """Adds to each slot's number the rows in its subtree. `copies` has each node's, by its row."""
+    for at in range(len(outline.slots) - 1, 0, -1):
+        subtrees[outline.slots[at]] += copies[outline.rows[at]] * outline.is_node[at]
+        subtrees[outline.slots[outline.parents[at]]] += subtrees[outline.slots[at]]
+    subtrees[outline.slots[0]] += copies[outline.rows[0]]
 
 
 @entry
