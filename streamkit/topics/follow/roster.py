@@ -159,7 +159,7 @@ class Roster:
         return absent.parent.stat().st_dev != tail.identity[0] and not any(absent.parent.iterdir())
 
     def _go_on_in_copy(self, tail: Tail, listed: Listing, *, rewritten: bool) -> bool:
-        """A copy under another name counts only after a truncation, or as an archive: files may be alike by chance."""
+        """Files may be alike by chance, so a copy counts only after a truncation, by its name, or as an archive."""
         if not tail.proof.length:
             return False
         owners = {other.identity: other for other in self.tails if other not in self._ended}
@@ -171,7 +171,8 @@ class Roster:
                 continue
             with closing(content):
                 same_place = found.path == tail.path or identity[1] == tail.identity[1]  # devices get new numbers
-                if not ((rewritten or same_place or content.codec) and tail.proof.holds(content)):
+                likely = rewritten or same_place or content.codec or _is_rotated_name(found.path, tail.path)
+                if not (likely and tail.proof.holds(content)):
                     continue
             if owner:
                 self._remove(owner)
@@ -210,8 +211,7 @@ class Roster:
         with suppress(CutOffError):
             head = content.read(0, PROOF_BYTES)
             for other in self.tails:
-                proof = other.proof
-                if other in self._ended or not proof.length or digest(head[: proof.length]) != proof.head:
+                if other in self._ended or not _begins_alike(other, found.path, head):
                     continue
                 end = content.read(start, found.status.st_size - start)
                 if content.codec or ((original := other.open()) and original.read(start, len(end)) == end):
@@ -231,6 +231,18 @@ class Roster:
         return {
             identity: found for identity, found in self._folders[folder].items() if found.path.name.startswith(stem)
         }
+
+
+def _is_rotated_name(path: Path, original: Path) -> bool:
+    return path.name != original.name and path.name.startswith(original.name)
+
+
+def _begins_alike(tail: Tail, path: Path, head: bytes) -> bool:
+    """Of two files that are both unread, only the names tell which is the copy."""
+    if (proof := tail.proof).length:
+        return digest(head[: proof.length]) == proof.head
+    original = tail.open() if _is_rotated_name(path, tail.path) else None
+    return original is not None and original.read(0, len(head)) == head
 
 
 def _statuses(paths: Iterable[Path]) -> Listing:

@@ -151,6 +151,25 @@ def test_a_file_that_is_rotated_while_it_waits_its_turn(reader, monkeypatch, way
     assert reader.read() == reader.read(drain=True) == list(range(400))
 
 
+def test_a_start_between_the_copy_and_the_truncation(reader):
+    reader.append("in.jsonl", range(200))
+    reader.copy("in.jsonl", "in.jsonl.1")
+    reader.read()
+    reader.truncate("in.jsonl")
+    reader.append("in.jsonl", range(200, 300))
+    assert reader.read() == reader.read(drain=True) == list(range(300))
+
+
+def test_a_file_goes_on_in_its_rotated_copy_after_the_original_is_gone(reader):
+    reader.append("in.jsonl", range(100))
+    reader.read()
+    reader.stop()
+    reader.append("in.jsonl", range(100, 150))
+    reader.copy("in.jsonl", "in.jsonl.1")
+    (reader.place / "in.jsonl").unlink()
+    assert reader.read(drain=True) == list(range(150))
+
+
 def test_a_copy_that_stays_a_copy_is_a_new_file(reader, monkeypatch):
     reader.append("in.jsonl", range(5))
     reader.read()
