@@ -164,6 +164,8 @@ class Tail:
         if not (content := self.open()):
             return None
         before, version = self.cursor, version_of(content.status())
+        if self.version and version[0] < self.version[0]:  # its copy, which comes first, is not listed yet
+            return None
         limit = None if content.codec else self.limit
         wanted = size if limit is None else max(0, min(size, limit - before.offset))
         start = max(0, before.offset - PROOF_BYTES)

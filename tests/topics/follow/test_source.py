@@ -160,6 +160,22 @@ def test_a_start_between_the_copy_and_the_truncation(reader):
     assert reader.read() == reader.read(drain=True) == list(range(300))
 
 
+def test_a_file_that_is_truncated_between_its_listing_and_its_first_read(reader, monkeypatch):
+    reader.sections["time"] = "ts"
+    reader.append("in.jsonl", range(200))
+    look = roster.Roster.look
+
+    def look_and_rotate(self):
+        look(self)
+        monkeypatch.setattr(roster.Roster, "look", look)
+        reader.copy("in.jsonl", "in.jsonl.1")
+        reader.truncate("in.jsonl")
+        reader.append("in.jsonl", range(200, 220))
+
+    monkeypatch.setattr(roster.Roster, "look", look_and_rotate)
+    assert reader.read() == list(range(220))
+
+
 def test_a_file_goes_on_in_its_rotated_copy_after_the_original_is_gone(reader):
     reader.append("in.jsonl", range(100))
     reader.read()
