@@ -26,7 +26,7 @@ class _Compiled(Metric):
         return float(self.pairwise(both[:1], both[1:])[0, 0])
 
     def invalid(self, points: NDArray[Any]) -> Invalid:
-        if max(points.max(initial=0), -points.min(initial=0)) <= _LARGEST:
+        if np.einsum("ij,ij->", points, points) < _LARGEST**2 / 2:  # one pass, which nearly always settles it
             return {}
         return {"a coordinate lies beyond 1e140": (np.abs(points) > _LARGEST).any(axis=1)}
 
