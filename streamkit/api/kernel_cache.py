@@ -1,7 +1,10 @@
 """numba's cache of compiled kernels, made quick to load and usable from a read-only install."""
 
+import hashlib
 import os
+import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +12,19 @@ from numba.core import caching
 from numba.core.runtime import rtsys
 
 
+@cache
+def _digest(folder: str | Path) -> bytes:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(folder).rglob("*.py")))).digest()
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # numba watches only a kernel's own file, and after an upgrade would run old copies of what the kernel calls.
+        super().__init__(function)
+        package = sys.modules.get(function.__module__.partition(".")[0])
+        folders = [*getattr(package, "__path__", ()), Path(__file__).parents[1] / "distances"]
+        self._cache_file._source_stamp = self._cache_file._source_stamp, *map(_digest, folders)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba would first import all of its compiler, and SciPy. Compiled code needs only the runtime.
         rtsys.initialize(context)
