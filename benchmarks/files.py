@@ -106,7 +106,8 @@ def _seconds(source: Path) -> float:
 
 
 def _peak(source: Path) -> int:
-    return int(command([sys.executable, "-c", PEAK, *_ours(source)])) * (1 if sys.platform == "darwin" else 1024)
+    peak = min(int(command([sys.executable, "-c", PEAK, *_ours(source)])) for _ in range(3))
+    return peak * (1 if sys.platform == "darwin" else 1024)
 
 
 def _lines(path: Path) -> list:
