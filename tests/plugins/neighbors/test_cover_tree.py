@@ -8,7 +8,7 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 from streamkit_neighbors import CoverTree
-from streamkit_neighbors.tree.blocks import AXIS, LOW, MARK, PLACE
+from streamkit_neighbors.tree.blocks import AXIS, LOW, MARK, PASSAGE, PLACE
 from tests.plugins.neighbors.scans import SHAPES, assert_answers, blobs, built, distances, nearest
 
 METRICS = ["euclidean", "manhattan", "chebyshev", "angular", "cosine", "haversine"]
@@ -58,6 +58,36 @@ def test_invariants_and_answers_where_nodes_have_hundreds_of_children(rng, metri
         tree.check()
         assert_answers(tree, points, alive, points[::50], metric=metric)
         assert len(alive) < 256 or not tree.scanning
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+def test_three_coordinates_with_ties_for_few_and_many_neighbours(rng, metric):
+    points, tree = rng.integers(0, 14, (1500, 3)).astype(float), CoverTree(metric)
+    for alive in churn(rng, tree, points):
+        tree.check()
+        queries = rng.integers(-4, 36, (40, 3)) / 2
+        for k in (1, 3, 16, 17):
+            assert_answers(tree, points, alive, queries, k, metric)
+    core = (distances(points[alive], points[alive], metric) <= 5).sum(axis=1) >= len(alive) // 12 + 1
+    assert tree.dbscan(5, len(alive) // 12 + 1).core.tolist() == np.flatnonzero(core).tolist()
+
+
+def test_points_that_share_their_first_coordinate(rng):
+    points = np.c_[np.zeros(4000), rng.random(4000)]
+    tree = built(points)
+    tree.check()
+    assert not tree.scanning
+    assert_answers(tree, points, np.arange(4000), points[::40])
+
+
+def test_more_orphans_of_one_level_than_are_compared_at_once(rng):
+    points = np.indices((70, 70)).reshape(2, -1).T + rng.random((4900, 2)) / 10
+    tree = built(points)
+    nodes = tree._index.tree.nodes[tree._index.tree.nodes["state"] > PASSAGE]
+    tree.delete(nodes["row"][nodes["level"].argsort()[-2000:]])
+    tree.check()
+    assert not tree.scanning
+    assert_answers(tree, points, tree.ids, points[::40])
 
 
 def test_marks_begin_again_before_they_overflow(rng):
