@@ -56,7 +56,8 @@ def drain(place, step):
 def main(folder, stride):
     assert streamkit.runtime.service.wiring  # loaded once, like the kernels below, rather than in every run
     anyio.run(World(pipeline_in(folder), [[Record("a", T0, 1.0)]]).run)
-    source.BATCH_BYTES, pace._OUTPUT_BYTES = (folder / "in.jsonl").stat().st_size * 2 // 3, 1  # two commits of lines
+    source.BATCH_BYTES = (folder / "in.jsonl").stat().st_size * 2 // 3  # two commits of lines
+    pace._OUTPUT_BYTES, pace._LEAST_OUTPUT_BYTES = (1, 1), 1
     for step in itertools.count(0, stride):
         (place := folder / str(step)).mkdir()
         shutil.copy(folder / "in.jsonl", place)
