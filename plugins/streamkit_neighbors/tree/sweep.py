@@ -1,7 +1,7 @@
 """The walk through a narrow tree. It goes down breadth first, so that a round is one flat list of blocks to test.
 
-Blocks are tested by squared Euclidean gaps, whatever the metric, against a bound that is widened to suit it. Only the
-nodes that pass are measured in the metric itself.
+Blocks are tested by squared gaps, against a bound that is widened to cover rounding. Only the nodes that pass are
+measured as `gap` would.
 """
 
 import math
@@ -38,6 +38,7 @@ from streamkit_neighbors.tree.lanes import (
     at_most,
     larger,
     least,
+    magnitude,
     powers_of_two,
     size_of,
     smaller,
@@ -74,6 +75,34 @@ def _squares(tree: Tree, walker: Any, block: int) -> tuple[Lanes, Lanes, Lanes]:
         z = _along(tree, block, int64(2 * AXIS), walker["z"])
         return x[0] + y[0] + z[0], x[1] + y[1] + z[1], x[2] + y[2] + z[2]
     return x[0] + y[0], x[1] + y[1], x[2] + y[2]
+
+
+@inlined
+def _lengths_along(tree: Tree, block: int, axis: int, at: float) -> tuple[Lanes, Lanes, Lanes]:
+    """As `_along`, but not squared."""
+    to_place = magnitude(words_at(tree.blocks, block, PLACE + axis) - at)
+    low, high = words_at(tree.blocks, block, LOW + axis), words_at(tree.blocks, block, HIGH + axis)
+    to_box = magnitude(smaller(larger(low, at), high) - at)
+    return to_place, to_box, larger(to_place, larger(magnitude(low - at), magnitude(high - at)))
+
+
+@inlined
+def _joined(space: Space, a: tuple[Lanes, Lanes, Lanes], b: tuple[Lanes, Lanes, Lanes]) -> tuple[Lanes, Lanes, Lanes]:
+    if space == MANHATTAN:
+        return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+    return larger(a[0], b[0]), larger(a[1], b[1]), larger(a[2], b[2])
+
+
+@inlined
+def _squares_in(space: Space, tree: Tree, walker: Any, block: int) -> tuple[Lanes, Lanes, Lanes]:
+    """As `_squares`, in the metric itself. Euclidean bounds on the others rule out nothing for a far point."""
+    if space not in (MANHATTAN, CHEBYSHEV):
+        return _squares(tree, walker, block)
+    x, y = _lengths_along(tree, block, int64(0), walker["x"]), _lengths_along(tree, block, int64(AXIS), walker["y"])
+    gaps = _joined(space, x, y)
+    if is_deep(tree):
+        gaps = _joined(space, gaps, _lengths_along(tree, block, int64(2 * AXIS), walker["z"]))
+    return gaps[0] * gaps[0], gaps[1] * gaps[1], gaps[2] * gaps[2]
 
 
 @inlined
@@ -140,20 +169,20 @@ def set_out(space: Space, tree: Tree, points: Array, crew: Crew, count: int) -> 
 @inlined
 def _test(space: Space, kind: int, tree: Tree, subtrees: Array, walker: Any, step: int) -> tuple[int, int, int]:
     """The lanes whose nodes may be near enough, those whose subtrees may, and the number that were measured."""
-    block, stretch = (step & SLOT) >> 2, 3 * _LOOSE if space == CHEBYSHEV else _LOOSE
+    block = (step & SLOT) >> 2
     nodes, ways = screen(kind, tree, subtrees, walker, block)
     ways &= ~(step >> _WAYS)
     measured = size_of(nodes | ways)
-    to_places, to_boxes, to_farthest = _squares(tree, walker, block)
+    to_places, to_boxes, to_farthest = _squares_in(space, tree, walker, block)
     if kind == WEIGHED:
-        sure = walker["given"] * abs(walker["given"]) / (3 * _LOOSE if space == MANHATTAN else _LOOSE) - TINY
+        sure = walker["given"] * abs(walker["given"]) / _LOOSE - TINY
         whole = ways & at_most(to_farthest, sure)
         walker["tally"] += int(total(where(whole, of_block(subtrees, block), 0.0)))
         nodes, ways = nodes & ~whole, ways & ~whole
-    limit = walker["bound"] * abs(walker["bound"]) * stretch + TINY
+    limit = walker["bound"] * abs(walker["bound"]) * _LOOSE + TINY
     nodes, ways = nodes & at_most(to_places, limit), ways & at_most(to_boxes, limit)
     if kind == COVERS:
-        radii = powers_of_two((column(tree.blocks, block, "level") - LEVEL_OF_ONE) * 2.0) * stretch
+        radii = powers_of_two((column(tree.blocks, block, "level") - LEVEL_OF_ONE) * 2.0) * _LOOSE
         nodes, ways = nodes & at_most(to_places, radii), ways & at_most(to_boxes, radii * 0.25)
     return nodes, ways, measured
 

@@ -38,6 +38,16 @@ def test_counted_distances_grow_as_m_log_n(rng, stream):
     assert large.sum() < 2 * small.sum()  # log n grows 1.4 times, and the square root of n 5.7 times
 
 
+@pytest.mark.parametrize("width", [2, 3])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+def test_far_queries_measure_few_points(rng, metric, width):
+    points, far = rng.normal(size=(20_000, width)), rng.normal(size=(30, width)) * 300
+    tree = built(points, metric)
+    before = tree.distance_count
+    assert_answers(tree, points, np.arange(len(points)), far, metric=metric)
+    assert tree.distance_count - before < len(far) * len(points) / 20
+
+
 def test_memory_follows_the_points_held(rng):
     tree, sizes = built(rng.random((2000, 2))), []
     for step in range(150):
