@@ -46,11 +46,16 @@ def record(number: int) -> dict[str, object]:
 
 
 def beyond_small_files() -> None:
-    """What a short run on files never reaches: Kafka's batches, and the upkeep of a large tree."""
+    """What a short run on files never reaches: Kafka's batches, and the upkeep of large indexes."""
     unpack("topic", 0, b"", aborted=[], position=0, limit=1)
-    tree, points = CoverTree(), np.random.default_rng(0).random((RECORDS, 2))
-    tree.delete(tree.insert(points)[: RECORDS // 4])
-    tree.query(points)
+    rng = np.random.default_rng(0)
+    on_a_line, in_a_plane = rng.random((RECORDS, 2)) * [0, 1], rng.random((RECORDS, 2)) @ rng.random((2, 4))
+    of_low_rank = rng.random((RECORDS, 8)) @ rng.normal(size=(8, 64))
+    for points in (on_a_line, in_a_plane, of_low_rank):
+        tree = CoverTree()
+        for part in np.split(points, 4):
+            tree.delete(tree.insert(part)[:100])
+            tree.query(part)
 
 
 def main() -> None:

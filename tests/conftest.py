@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("tests.folder")
+pytest.register_assert_rewrite("tests.folder", "tests.kafka.lab", "tests.kafka.outside")
 
 from tests.folder import Folder  # noqa: E402
 

@@ -12,10 +12,11 @@ WARM = Path(__file__).parents[2] / "deploy/warm.py"
 UNUSED = """
 import runpy, sys
 from streamkit.topics.kafka import kernels
-from streamkit_neighbors.tree import delete, insert, layout, search
+from streamkit_neighbors import leaves
+from streamkit_neighbors.tree import conflicts, delete, insert, layout, search
 
 runpy.run_path(sys.argv[1])["beyond_small_files"]()
-wanted = [kernels.scan, layout._copy, *(f for m in (delete, insert, search) for f in vars(m).values())]
+wanted = [kernels.scan, layout._copy, *(f for m in (conflicts, delete, insert, leaves, search) for f in vars(m).values())]
 print(*(f.__name__ for f in wanted if getattr(f, "signatures", None) == []))
 """
 

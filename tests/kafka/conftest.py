@@ -1,9 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.kafka.lab", "tests.kafka.outside")
-
-from tests.kafka.brokers import broker  # noqa: E402, F401
-from tests.kafka.lab import Lab  # noqa: E402
+from tests.kafka.lab import Lab
 
 
 @pytest.fixture
@@ -21,5 +18,5 @@ def labs(folder):
 
 
 @pytest.fixture
-def lab(labs, broker):  # noqa: F811
+def lab(labs, broker):
     return labs(broker.servers)

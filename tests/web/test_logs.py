@@ -43,8 +43,8 @@ def test_secrets_are_struck_out_everywhere(pipeline, capsys, monkeypatch, form):
     monkeypatch.setenv("STREAMKIT_LOG_LEVEL", "debug")
     logs.set_up(pipeline)
     failure = ValueError(f"refused {PASSWORD!r}")
-    logging.getLogger("aiokafka").error("%s at https://me:swordfish@registry/", PASSWORD, exc_info=failure)
-    logging.getLogger("aiokafka").debug("a record")
+    logging.getLogger("a_library").error("%s at https://me:swordfish@registry/", PASSWORD, exc_info=failure)
+    logging.getLogger("a_library").debug("a record")
     log.debug("sent %s", TOKEN, extra={"header": [TOKEN]})
     text = capsys.readouterr().err
     assert "refused '***'" in text and "sent ***" in text and "https://***@registry/" in text
