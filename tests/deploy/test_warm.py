@@ -16,7 +16,8 @@ from streamkit_neighbors import leaves
 from streamkit_neighbors.tree import conflicts, delete, insert, layout, search
 
 runpy.run_path(sys.argv[1])["beyond_small_files"]()
-wanted = [kernels.scan, layout._copy, *(f for m in (conflicts, delete, insert, leaves, search) for f in vars(m).values())]
+modules = conflicts, delete, insert, leaves, search
+wanted = [kernels.scan, layout._copy, *(f for m in modules for f in vars(m).values())]
 print(*(f.__name__ for f in wanted if getattr(f, "signatures", None) == []))
 """
 
