@@ -1,5 +1,6 @@
 import pytest
 
+from tests.kafka.brokers import broker  # noqa: F401
 from tests.kafka.lab import Lab
 
 
@@ -18,5 +19,5 @@ def labs(folder):
 
 
 @pytest.fixture
-def lab(labs, broker):
+def lab(labs, broker):  # noqa: F811
     return labs(broker.servers)
