@@ -23,7 +23,8 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         package = sys.modules.get(function.__module__.partition(".")[0])
         folders = [*getattr(package, "__path__", ()), Path(__file__).parents[1] / "distances"]
-        self._cache_file._source_stamp = self._cache_file._source_stamp, *map(_digest, folders)
+        # The version is compared before the rest is unpickled, which may name classes that the upgrade removed.
+        self._cache_file._version = self._cache_file._version, *map(_digest, folders)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba would first import all of its compiler, and SciPy. Compiled code needs only the runtime.

@@ -17,3 +17,12 @@ def test_a_kernel_is_compiled_again_when_another_file_of_its_package_changes(tmp
     assert [result_and_hits(), result_and_hits()] == [["2", "0"], ["2", "1"]]
     (package / "callee.py").write_text(CALLEE.format(100))
     assert result_and_hits() == ["101", "0"]
+
+
+def test_a_kernel_is_compiled_again_when_the_class_of_its_argument_was_renamed(tmp_path):
+    (package := tmp_path / "mine").mkdir()
+    (package / "__init__.py").write_text("from streamkit.api import kernel\n@kernel\ndef run(x):\n    return x.a\n")
+    for name in ("Old", "Renamed"):
+        (package / "kinds.py").write_text(f"from typing import NamedTuple\nclass {name}(NamedTuple):\n    a: int\n")
+        program = f"from mine import kinds, run; print(run(kinds.{name}(7)))"
+        assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "7\n"
