@@ -108,7 +108,7 @@ def _raise_boxes(space: Space, tree: Tree, slot: int, steps: int) -> int:
     return 0
 
 
-raise_bounds = by_tree(_raise_balls, _raise_boxes, inline=False)
+raise_bounds = by_tree(_raise_balls, _raise_boxes)
 """Makes the bounds hold for a slot's subtree, so many steps up, or all for -1. Gives the gaps measured."""
 
 

@@ -1,6 +1,6 @@
 """What the two walks share.
 
-A walker starts at a block near its point, so that its bound is tight early. It climbs from there to the root, and on
+A walker starts at a block near its point, so that its bound is tight early. It goes from there to the root, and on
 the way goes down wherever a subtree may matter. One walk alone would spend its time waiting, for memory and for wrongly
 guessed branches. So a crew of walkers take turns: they test blocks without branching and ask for their next, and what
 they found is dealt with after the round.
@@ -14,7 +14,7 @@ import numpy as np
 from streamkit_neighbors.asks import ABSENT
 from streamkit_neighbors.native import Array, aligned, inlined
 from streamkit_neighbors.space import Space
-from streamkit_neighbors.tree.blocks import DELETED, USED, Tree, column, of_block
+from streamkit_neighbors.tree.blocks import DELETED, USED, NarrowTree, Tree, column, of_block
 from streamkit_neighbors.tree.lanes import TOPS, above, equal
 
 CREW = 32
@@ -33,12 +33,13 @@ ANY, OUTSIDERS, WEIGHED, COVERS, MARKED = range(5)
 _WALKER = np.dtype(
     [
         *((name, "f8") for name in ("x", "y", "z", "bound", "given", "floor")),
-        *((name, "i8") for name in ("block", "point", "tally", "best", "step")),
+        *((name, "i8") for name in ("block", "point", "tally", "best")),
+        ("top", "i8"),  # the next free place in its stack or trail
         # The rest is for wide trees.
         ("gaps", "f8", 4),  # to the lanes of the last `block` that it tested
         *((name, "i8") for name in ("found", "ways", "first")),  # lanes of that block
         ("apart", "f8"),
-        ("top", "i8"),  # the next free place in its column of the stack
+        ("step", "i8"),
     ]
 )
 _STEP = np.dtype([("step", "i8"), ("apart", "f8"), ("rank", "f8")])
@@ -46,8 +47,10 @@ WALKER = 32
 """A step or a find has its walker's number from this bit on, above a slot."""
 SLOT = (1 << WALKER) - 1
 
-ROUNDS, CLIMBERS, KEPT = range(3)
-"""The places in `Crew.tallies`: the rounds so far, the walkers that still climb, and the finds that are held over."""
+ROUNDS, CLIMBERS, RETRACERS, KEPT = range(4)
+"""The places in `Crew.tallies`: the rounds so far, the walkers that still climb, those that still retrace their trail,
+and the finds that are held over.
+"""
 
 _scratch = threading.local()
 
@@ -62,6 +65,9 @@ class Crew(NamedTuple):
     steps: Array
     ways: Array
     """For narrow trees: what this round tests, and the slots that it leads to."""
+    trail: Array
+    nears: Array
+    """For narrow trees: the steps of each walker's descent, and the squared gap to the nearest lane that each left."""
     finds: Array
     gaps: Array
     """What the last round found, from `tallies[KEPT]` on."""
@@ -72,28 +78,30 @@ class Crew(NamedTuple):
 
 def crew_for(space: Space, tree: Tree) -> Crew:
     """One thread's."""
-    size = CREW * (int(tree.head[USED]) + 8)
+    size, kind = CREW * (int(tree.head[USED]) + 8), type(tree)
     if callable(space):  # the function might itself search a tree
-        return _new_crew(size)
-    crew: Crew | None = getattr(_scratch, "crew", None)
-    if crew is None or len(crew.stack) < size:
-        crew = _scratch.crew = _new_crew(size + size // 2)
+        return _new_crew(kind, size)
+    crew: Crew | None = getattr(_scratch, kind.__name__, None)
+    if crew is None or len(crew.finds) < 4 * size:
+        crew = _new_crew(kind, size + size // 2)
+        setattr(_scratch, kind.__name__, crew)
     return crew
 
 
-def _new_crew(size: int) -> Crew:
-    walkers, active, stack = np.zeros(CREW, _WALKER), np.zeros(CREW, np.uint32), np.empty(size, _STEP)
-    steps, ways, finds = (np.empty(length, np.int64) for length in (size, size, 4 * size))
+def _new_crew(kind: type[Tree], size: int) -> Crew:
+    wide, narrow = (0, size) if kind is NarrowTree else (size, 0)
     return Crew(
-        walkers,
-        active,
-        stack,
-        steps,
-        ways,
-        finds,
-        np.empty(4 * size),
-        aligned((CREW, TOPS), float),
-        np.zeros(3, np.int64),
+        walkers=np.zeros(CREW, _WALKER),
+        active=np.zeros(CREW, np.uint32),
+        stack=np.empty(wide, _STEP),
+        steps=np.empty(narrow, np.int64),
+        ways=np.empty(narrow, np.int64),
+        trail=np.empty(narrow, np.int64),
+        nears=np.empty(narrow),
+        finds=np.empty(4 * size, np.int64),
+        gaps=np.empty(4 * size),
+        tops=aligned((CREW, TOPS), float),
+        tallies=np.zeros(4, np.int64),
     )
 
 

@@ -27,7 +27,16 @@ from streamkit_neighbors.tree.blocks import (
 )
 from streamkit_neighbors.tree.crew import COVERS, CREW, MARKED, Crew, crew_for, enlist
 from streamkit_neighbors.tree.lanes import above, at_most, first_of, magnitude
-from streamkit_neighbors.tree.nodes import close_slot, fetch_family, fetch_node, hand_over, mark, new_mark, reparent
+from streamkit_neighbors.tree.nodes import (
+    drop,
+    fetch_family,
+    fetch_node,
+    free_family,
+    hand_over,
+    mark,
+    new_mark,
+    reparent,
+)
 from streamkit_neighbors.tree.walk import find_nearest
 
 _ORPHAN = np.dtype([("row", "i8"), ("level", "i8"), ("ceiling", "i8"), ("parent", "i8"), ("gap", "f8")])
@@ -145,9 +154,8 @@ def _nearest_chosen(space: Space, tree: Tree, chosen: _Chosen, count: int, walke
     """Goes on with a walker's search among the first `count` chosen. Gives the gaps measured."""
     measured, first = 0, _first_coordinate(tree, walker["point"])
     for four in range((count + 3) >> 2):
-        offsets = of_block(chosen.firsts, four) - first
-        lanes = at_most(magnitude(offsets), walker["bound"]) & (1 << min(4, count - 4 * four)) - 1
-        while lanes:
+        lanes = at_most(magnitude(of_block(chosen.firsts, four) - first), walker["bound"])
+        while lanes and 4 * four + first_of(lanes) < count:
             row = chosen.rows[4 * four + first_of(lanes)]
             apart = gap(space, tree.points, walker["point"], tree.points, row)
             if apart <= walker["bound"]:
@@ -218,7 +226,7 @@ def _promote(space: Space, tree: Tree, orphans: Array, climbers: Array, chosen: 
 
 @entry
 def _adopt(space: Space, tree: Tree, rows: Array, orphans: Array, order: Array) -> int:
-    """Moves the orphans, highest first so that their parents are in place. Frees the deleted nodes, lowest first."""
+    """Moves the orphans, highest first so that their parents are in place. Then frees the deleted nodes."""
     measured = 0
     for stop in range(len(order), 0, -CREW):
         some = order[max(0, stop - CREW) : stop][::-1]
@@ -229,19 +237,12 @@ def _adopt(space: Space, tree: Tree, rows: Array, orphans: Array, order: Array) 
             fetch_family(tree, orphans[which]["parent"])
         for which in some:
             orphan = orphans[which]
-            measured += reparent(space, tree, orphan["row"], orphan["parent"], orphan["gap"], orphan["level"])
+            measured += reparent(space, tree, orphan["row"], orphan["parent"], orphan["gap"], orphan["level"])[0]
     for at in range(len(rows)):
         fetch_node(tree, rows[min(at + 8, len(rows) - 1)])
-        _free(tree, rows[at])
+        if slot_of(tree, rows[at]) >= 0:
+            free_family(tree, rows[at])
+    for row in rows:
+        if slot_of(tree, row) >= 0:
+            drop(tree, row)
     return measured
-
-
-@inlined
-def _free(tree: Tree, row: int) -> None:
-    """Frees a deleted node once it has no children, and then those above that waited for it."""
-    while slot_of(tree, row) >= 0 and node_of(tree, row)["state"] == DELETED and not node_of(tree, row)["below"]:
-        slot = slot_of(tree, row)
-        tree.links[row]["slot"] = -1
-        if slot >> 2:
-            row = int64(node_at(tree.blocks, tree.ups[slot >> 2])["row"])
-        close_slot(tree, slot)

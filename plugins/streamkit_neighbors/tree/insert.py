@@ -140,10 +140,13 @@ def _move_losers(space: Space, tree: Tree, group: Group) -> int:
     for row in group.rows:
         plan, slot = group.plans[row - group.first], slot_of(tree, row)
         if not plan["gap"]:
-            close_slot(tree, slot)
             tree.links[row]["slot"] = -1
         elif plan["parent"] != node_at(tree.blocks, tree.ups[slot >> 2])["row"]:
-            measured += reparent(space, tree, row, plan["parent"], plan["gap"], plan["level"])
+            gaps, slot = reparent(space, tree, row, plan["parent"], plan["gap"], plan["level"])
+            measured += gaps
+        else:
+            continue
+        close_slot(tree, slot)
     return measured
 
 

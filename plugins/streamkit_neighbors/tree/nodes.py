@@ -49,7 +49,7 @@ def _start_empty(tree: Tree, slot: int, row: int, state: int, apart: float) -> N
     bound_nothing(tree, slot)
 
 
-@called
+@inlined
 def _add_block(tree: Tree, up: int) -> int:
     block: int = tree.head[FREE]
     if block:
@@ -70,7 +70,7 @@ def _lowest(tree: Tree, block: int) -> int:
     return 4 * block + first_of(equal(levels, least(levels)))
 
 
-@called
+@inlined
 def _open_slot(space: Space, tree: Tree, parent: int, level: int) -> int:
     """An empty slot among the children of a row, or beside the root under -1. Lower levels move back for it."""
     block = first = 0
@@ -103,7 +103,7 @@ def _open_slot(space: Space, tree: Tree, parent: int, level: int) -> int:
     return slot
 
 
-@called
+@inlined
 def close_slot(tree: Tree, slot: int) -> None:
     """Empties a slot that leads nowhere, and frees its block if no node is left there."""
     _clear(tree, slot)
@@ -146,17 +146,42 @@ def add_leaf(space: Space, tree: Tree, row: int, parent: int, apart: float, leve
     return raise_bounds(space, tree, slot, int64(-1))
 
 
-@called
-def reparent(space: Space, tree: Tree, row: int, parent: int, apart: float, level: int) -> int:
-    """Moves a node, with its subtree, to a parent outside that subtree. Gives the gaps measured."""
+@inlined
+def reparent(space: Space, tree: Tree, row: int, parent: int, apart: float, level: int) -> tuple[int, int]:
+    """Moves a node, with its subtree, to a parent outside it. Gives the gaps measured, and the slot to be closed."""
     slot = _open_slot(space, tree, parent, level)
     old_slot = slot_of(tree, row)
     _move(tree, slot, old_slot)
     node_at(tree.blocks, slot)["level"] = level
     set_gap(tree, slot, apart if parent >= 0 else 0.0)
-    measured = raise_bounds(space, tree, slot, int64(-1))
-    close_slot(tree, old_slot)
-    return measured
+    return raise_bounds(space, tree, slot, int64(-1)), old_slot
+
+
+@inlined
+def free_family(tree: Tree, row: int) -> None:
+    """Frees the blocks below a node, in which only deleted nodes are left. Those keep their own blocks for now."""
+    block = int64(node_of(tree, row)["below"])
+    node_of(tree, row)["below"] = 0
+    while block:
+        last, further = node_at(tree.blocks, 4 * block + 3), 0
+        if last["state"] == PASSAGE:
+            further = int64(last["below"])
+            _clear(tree, 4 * block + 3)
+        for slot in range(4 * block, 4 * block + 4):
+            node_at(tree.blocks, slot)["state"] = EMPTY
+        tree.ups[block], tree.head[FREE] = tree.head[FREE], block
+        block = further
+
+
+@inlined
+def drop(tree: Tree, row: int) -> None:
+    """Removes a node that has no children, and whose block may have been freed."""
+    slot = slot_of(tree, row)
+    tree.links[row]["slot"] = -1
+    if node_at(tree.blocks, slot)["state"] == EMPTY:
+        _clear(tree, slot)
+    else:
+        close_slot(tree, slot)
 
 
 @inlined

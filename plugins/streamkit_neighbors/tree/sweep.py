@@ -29,13 +29,27 @@ from streamkit_neighbors.tree.blocks import (
     up_from,
     words_at,
 )
-from streamkit_neighbors.tree.crew import CLIMBERS, COVERS, KEPT, OUTSIDERS, SLOT, WALKER, WEIGHED, Crew, screen, take
+from streamkit_neighbors.tree.crew import (
+    CLIMBERS,
+    COVERS,
+    CREW,
+    KEPT,
+    OUTSIDERS,
+    RETRACERS,
+    SLOT,
+    WALKER,
+    WEIGHED,
+    Crew,
+    screen,
+    take,
+)
 from streamkit_neighbors.tree.lanes import (
     ALL,
     Lanes,
     above,
     append,
     at_most,
+    first_of,
     larger,
     least,
     magnitude,
@@ -49,12 +63,11 @@ from streamkit_neighbors.tree.lanes import (
 _AHEAD = 16
 """A block is asked for this many steps before it is tested."""
 _WAYS, _NODES = 48, 52
-"""A tested step has, from these bits on, the lanes to go down and those to measure. Before, `_WAYS` has the lane that
-its walker has climbed from, if any.
+"""A tested step has, from these bits on, the lanes to go down and those to measure. Before, `_WAYS` has the lanes that
+its walker has already been down.
 """
 _BLOCK = (1 << _WAYS) - 4
 """The rest of a step: its walker, and the first slot of its block."""
-_FARTHEST = np.iinfo(np.int64).max & ~SLOT
 _LOOSE = 1 / SHRINK**2
 
 
@@ -129,8 +142,14 @@ def _follow(tree: Tree, crew: Crew, ways: int, count: int) -> int:
 
 
 @inlined
-def _descend(tree: Tree, crew: Crew, count: int) -> int:
-    """Enters every box that holds the point. Leaves in `step` the nearest node met: its square above its block."""
+def _in_trail(w: int, index: int) -> int:
+    """The trails are interleaved in fours, each with its latest step first."""
+    return ((index >> 2) * CREW + w) << 2 | ~index & 3
+
+
+@inlined
+def _descend(space: Space, tree: Tree, crew: Crew, count: int) -> int:
+    """Enters every box that holds the point, and leaves a trail."""
     measured = 0
     while count:
         for at in range(count):
@@ -138,32 +157,46 @@ def _descend(tree: Tree, crew: Crew, count: int) -> int:
             fetch(tree, (crew.steps[np.uint64(min(at + _AHEAD, count - 1))] & SLOT) >> 2)
             walker, block = crew.walkers[np.uint64(step >> WALKER)], (step & SLOT) >> 2
             nodes = above(column(tree.blocks, block, "state"), PASSAGE)
-            to_places, to_boxes, _ = _squares(tree, walker, block)
-            nearest = np.float64(least(where(nodes, to_places, math.inf))).view(np.int64)
-            walker["step"] = min(walker["step"], nearest & ~SLOT | block)
-            ways = above(column(tree.blocks, block, "below"), 0.0) & at_most(to_boxes, 0.0)
-            crew.steps[np.uint64(at)], measured = step | ways << _WAYS, measured + size_of(nodes)
+            ways = above(column(tree.blocks, block, "below"), 0.0)
+            to_places, to_boxes, _ = _squares_in(space, tree, walker, block)
+            entered, place = ways & at_most(to_boxes, 0.0), np.uint64(_in_trail(step >> WALKER, walker["top"]))
+            crew.steps[np.uint64(at)] = crew.trail[place] = step | entered << _WAYS
+            left_aside = where(ways & above(to_boxes, 0.0), to_boxes, math.inf)
+            crew.nears[place] = least(smaller(where(nodes, to_places, math.inf), left_aside))
+            walker["top"] += 1
+            measured += size_of(nodes)
         count = _follow(tree, crew, _gather(crew, count, int64(_WAYS), crew.ways, int64(0)), int64(0))
     return measured
 
 
 def set_out(space: Space, tree: Tree, points: Array, crew: Crew, count: int) -> int:
-    lost, width = 0, points.shape[1]
+    """If any walker has no block to climb from, all descend from the root and will retrace their steps."""
+    are_placed, width = True, points.shape[1]
     for w in range(count):
         walker, point = crew.walkers[w], crew.walkers[w]["point"]
         walker["x"], walker["y"] = points[point, 0], points[point, 1] if width > 1 else 0.0
         walker["z"] = points[point, 2] if width > 2 else 0.0
-        walker["step"] = walker["block"]
-        if walker["block"] < 0:
-            walker["step"], crew.steps[lost] = _FARTHEST, w << WALKER
-            lost += 1
-    measured = _descend(tree, crew, lost)
+        are_placed &= walker["block"] >= 0
     for w in range(count):
-        crew.walkers[w]["block"] = block = crew.walkers[w]["step"] & SLOT
-        crew.steps[w] = w << WALKER | block << 2
+        block = crew.walkers[w]["block"] * are_placed
+        crew.steps[w], crew.walkers[w]["top"] = w << WALKER | block << 2, 0
         fetch(tree, block)
-    crew.tallies[CLIMBERS], crew.tallies[KEPT] = count, 0
+    crew.tallies[CLIMBERS], crew.tallies[RETRACERS], crew.tallies[KEPT] = count * are_placed, 0, 0
+    if are_placed:
+        return 0
+    measured = _descend(space, tree, crew, count)
+    for w in range(count):
+        walker = crew.walkers[w]
+        walker["top"] -= 1
+        crew.steps[w] = crew.trail[_in_trail(w, walker["top"])]
+        walker["block"], crew.active[crew.tallies[RETRACERS]] = (crew.steps[w] & SLOT) >> 2, w
+        crew.tallies[RETRACERS] += walker["top"] > 0
     return measured
+
+
+@inlined
+def _limit(walker: Any) -> float:
+    return float(walker["bound"] * abs(walker["bound"]) * _LOOSE + TINY)
 
 
 @inlined
@@ -179,7 +212,7 @@ def _test(space: Space, kind: int, tree: Tree, subtrees: Array, walker: Any, ste
         whole = ways & at_most(to_farthest, sure)
         walker["tally"] += int(total(where(whole, of_block(subtrees, block), 0.0)))
         nodes, ways = nodes & ~whole, ways & ~whole
-    limit = walker["bound"] * abs(walker["bound"]) * _LOOSE + TINY
+    limit = _limit(walker)
     nodes, ways = nodes & at_most(to_places, limit), ways & at_most(to_boxes, limit)
     if kind == COVERS:
         radii = powers_of_two((column(tree.blocks, block, "level") - LEVEL_OF_ONE) * 2.0) * _LOOSE
@@ -235,6 +268,23 @@ def _climb(kind: int, tree: Tree, crew: Crew) -> int:
     return left
 
 
+@inlined
+def _retrace(crew: Crew, count: int) -> int:
+    """Each walker goes up to four steps back on its trail, and repeats the first that left something near enough."""
+    left = 0
+    for at in range(crew.tallies[RETRACERS]):
+        w = int64(crew.active[np.uint64(at)])
+        walker = crew.walkers[np.uint64(w)]
+        place = _in_trail(w, walker["top"] - 1)
+        lanes = at_most(of_block(crew.nears, place >> 2), _limit(walker)) >> (place & 3)
+        back = first_of(lanes | 8 >> (place & 3))
+        crew.steps[np.uint64(count)], crew.active[np.uint64(left)] = crew.trail[np.uint64(place + back)], w
+        walker["top"] -= back + 1
+        count, left = count + (lanes > 0), left + (walker["top"] > 0)
+    crew.tallies[RETRACERS] = left
+    return count
+
+
 def advance(
     space: Space, kind: int, tree: Tree, points: Array, subtrees: Array, crew: Crew, count: int
 ) -> tuple[int, int, int]:
@@ -249,5 +299,7 @@ def advance(
         steps[np.uint64(at)], measured = step & _BLOCK | ways << _WAYS | nodes << _NODES, measured + tested
     finds = _gather(crew, count, int64(_NODES), crew.finds, crew.tallies[KEPT])
     ways = _gather(crew, count, int64(_WAYS), crew.ways, int64(0))
-    count = _follow(tree, crew, ways, _climb(kind, tree, crew))
-    return count, _measure_finds(space, kind, tree, points, crew, finds), measured
+    count = _retrace(crew, _climb(kind, tree, crew))
+    while crew.tallies[RETRACERS] and not count + ways:
+        count = _retrace(crew, count)
+    return _follow(tree, crew, ways, count), _measure_finds(space, kind, tree, points, crew, finds), measured
