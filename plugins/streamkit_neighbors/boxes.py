@@ -1,18 +1,17 @@
 """Vector instructions that take a point to many boxes at once, in float32."""
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from streamkit_neighbors.native import instruction, repeated
 
 LEAF = 64
 """The boxes of one step. Their sums fill half of AVX2's registers, and their bits one integer."""
 
-_VECTOR, _I32 = ir.VectorType(ir.FloatType(), LEAF), ir.IntType(32)
-_instruction = cast("Callable[[Callable[..., Any]], Callable[..., Any]]", intrinsic)
+_VECTOR = ir.VectorType(ir.FloatType(), LEAF)
 
 
 def _vectors(context: Any, builder: Any, kind: Any, array: Any) -> Any:
@@ -24,12 +23,7 @@ def _load(builder: Any, vectors: Any, index: Any) -> Any:
     return builder.load(builder.gep(vectors, [index]), align=4)
 
 
-def _repeated(builder: Any, value: Any) -> Any:
-    one = builder.insert_element(_VECTOR(None), value, _I32(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(_I32, LEAF)(None))
-
-
-@_instruction
+@instruction
 def box_squares(typing: Any, lows: Any, highs: Any, point: Any, squares: Any) -> Any:
     """Writes the squared gaps from `point` to the boxes between `lows` and `highs`, and returns the least.
 
@@ -41,7 +35,7 @@ def box_squares(typing: Any, lows: Any, highs: Any, point: Any, squares: Any) ->
         given = context.make_array(point)(context, builder, arguments[2])
         total = cgutils.alloca_once_value(builder, _VECTOR(None))
         with cgutils.for_range(builder, given.nitems) as loop:
-            nearest = value = _repeated(builder, builder.load(builder.gep(given.data, [loop.index])))
+            nearest = value = repeated(builder, builder.load(builder.gep(given.data, [loop.index])), LEAF)
             for inside, corners in ((">", low), ("<", high)):
                 side = _load(builder, corners, loop.index)
                 nearest = builder.select(builder.fcmp_ordered(inside, nearest, side), nearest, side)
@@ -56,12 +50,13 @@ def box_squares(typing: Any, lows: Any, highs: Any, point: Any, squares: Any) ->
     return types.float32(lows, highs, point, squares), emit
 
 
-@_instruction
+@instruction
 def within(typing: Any, squares: Any, tile: Any, limit: Any) -> Any:
     """A bit for each number in `squares[tile]` that is at most `limit`, rounded to float32."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         numbers = _load(builder, _vectors(context, builder, squares, arguments[0]), arguments[1])
-        return builder.bitcast(builder.fcmp_ordered("<=", numbers, _repeated(builder, arguments[2])), ir.IntType(LEAF))
+        limits = repeated(builder, arguments[2], LEAF)
+        return builder.bitcast(builder.fcmp_ordered("<=", numbers, limits), ir.IntType(LEAF))
 
     return types.int64(squares, types.int64, types.float32), emit

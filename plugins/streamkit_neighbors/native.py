@@ -75,6 +75,12 @@ def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> An
     return builder.gep(builder.bitcast(view.data, cgutils.voidptr_t), [builder.mul(index, step)])
 
 
+def repeated(builder: Any, value: Any, count: int) -> Any:
+    """A vector with one value in all of its lanes."""
+    one = builder.insert_element(ir.VectorType(value.type, count)(None), value, _I32(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(_I32, count)(None))
+
+
 def claim(counter: Array, amount: int) -> int:
     """Adds to `counter[0]` and returns what it was: atomically, in compiled code."""
     counter[0] += amount
@@ -134,8 +140,7 @@ def products(typing: Any, tiles: Any, tile: Any, groups: Any, group: Any, scores
 
         def of_query(row: Any, member: int) -> Any:
             place = builder.add(builder.mul(row, row.type(GROUP)), row.type(member))
-            one = builder.insert_element(vector(None), builder.load(builder.gep(queries, [place])), _I32(0))
-            return builder.shuffle_vector(one, one, ir.VectorType(_I32, LANES)(None))
+            return repeated(builder, builder.load(builder.gep(queries, [place])), LANES)
 
         sums = [cgutils.alloca_once_value(builder, of_points(width)) for _ in range(GROUP)]
         with cgutils.for_range(builder, width) as loop:

@@ -16,6 +16,8 @@ from streamkit_neighbors.tree.walk import advance, set_out
 _CONFLICT = np.dtype([("a", "i8"), ("b", "i8"), ("gap", "f8")])
 _STRIP = 256
 """With more points than this in the average strip, the tree is quicker."""
+_SHARE = 256
+"""The points that a thread sweeps at a time."""
 
 
 class Group(NamedTuple):
@@ -76,10 +78,10 @@ def _by_strips(space: Space, tree: Tree, group: Group, found: _Found) -> int:
 @entry
 def _sweep(space: Space, strips: _Strips, group: Group, found: _Found, cursor: Array) -> int:
     (points, firsts, lasts, allowance), measured = strips, 0
-    start = claim(cursor, _STRIP)
+    start = claim(cursor, _SHARE)
     while start < len(points):
         met = 0
-        for a in range(start, min(start + _STRIP, len(points))):
+        for a in range(start, min(start + _SHARE, len(points))):
             plan = group.plans[group.rows[a] - group.first]
             radius, four, in_strip = RADII[plan["level"]], a >> 2, ALL * (plan["gap"] > 0)
             while in_strip == ALL and 4 * four < len(points):
@@ -95,7 +97,7 @@ def _sweep(space: Space, strips: _Strips, group: Group, found: _Found, cursor: A
                 four, met = four + 1, met + 4
         if claim(allowance, -met) < met:
             break
-        start = claim(cursor, _STRIP)
+        start = claim(cursor, _SHARE)
     return measured
 
 

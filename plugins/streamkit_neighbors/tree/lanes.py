@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from streamkit_neighbors.native import Array, F, address, compiled_as, inlined, instruction
+from streamkit_neighbors.native import Array, F, address, compiled_as, inlined, instruction, repeated
 
 Lanes = Array
 ALL = 0b1111
@@ -33,8 +33,8 @@ LANES_TYPE = _LanesType("Lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _vector(builder: Any, values: list[Any]) -> Any:
-    found = ir.VectorType(values[0].type, len(values))(None)
+def _vector(builder: Any, *values: Any) -> Any:
+    found = _VECTOR(None)
     for lane, value in enumerate(values):
         found = builder.insert_element(found, value, _I32(lane))
     return found
@@ -46,7 +46,7 @@ def _emitted(result: Any, takes: tuple[Any, ...], emit: Callable[..., Any]) -> C
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def cast(value: Any, given: Any, wanted: Any) -> Any:
             if wanted == LANES_TYPE and given != LANES_TYPE:
-                return _vector(builder, [context.cast(builder, value, given, types.float64)] * 4)
+                return repeated(builder, context.cast(builder, value, given, types.float64), 4)
             return context.cast(builder, value, given, wanted)
 
         return emit(builder, *map(cast, arguments, signature.args, takes))
@@ -107,7 +107,7 @@ _emitted(LANES_TYPE, _TWO, ir.IRBuilder.fsub)(operator.sub)
 _emitted(LANES_TYPE, _TWO, ir.IRBuilder.fmul)(operator.mul)
 
 
-@_emitted(LANES_TYPE, (types.float64,) * 4, lambda builder, *values: _vector(builder, list(values)))
+@_emitted(LANES_TYPE, (types.float64,) * 4, _vector)
 def four(a: float, b: float, c: float, d: float) -> Lanes:
     return np.array([a, b, c, d], float)
 
@@ -202,7 +202,7 @@ def _add_row(typing: Any, items: Any, count: Any, first: Any, table: Any, row: A
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = builder.load(_at(context, builder, table, arguments[3], arguments[4], _NUMBERS), align=8)
-        found = builder.add(lanes, _vector(builder, [arguments[2]] * 4))
+        found = builder.add(lanes, repeated(builder, arguments[2], 4))
         builder.store(found, _at(context, builder, items, arguments[0], arguments[1], _NUMBERS), align=8)
         return context.get_dummy_value()
 
@@ -227,12 +227,11 @@ def _merge(typing: Any, tops: Any, row: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind, order = ir.VectorType(ir.DoubleType(), TOPS), ir.VectorType(_I32, TOPS)
         place = _at(context, builder, tops, arguments[0], arguments[1], kind)
-        given = _vector(builder, [arguments[2]] * TOPS)
+        given = repeated(builder, arguments[2], TOPS)
         old = builder.load(place, align=8)
         shifted = builder.shuffle_vector(old, given, order([TOPS, *range(TOPS - 1)]))
-        new = _call(
-            builder, "minnum", _call(builder, "maxnum", shifted, given), old
-        )  # a choice would be a masked store
+        raised = _call(builder, "maxnum", shifted, given)
+        new = _call(builder, "minnum", raised, old)  # a choice would be a masked store
         builder.store(new, place, align=8)
         return builder.extract_element(new, _I32(TOPS - 1))
 

@@ -2,6 +2,9 @@
 
 Blocks are tested by squared gaps, against a bound that is widened to cover rounding. Only the nodes that pass are
 measured as `gap` would.
+
+A walker with no block to start from first descends through every box that holds its point. It notes how near each
+block's other lanes came, so that on the way back it tests again only the few blocks that can still matter.
 """
 
 import math
@@ -69,30 +72,12 @@ its walker has already been down.
 _BLOCK = (1 << _WAYS) - 4
 """The rest of a step: its walker, and the first slot of its block."""
 _LOOSE = 1 / SHRINK**2
+_Gaps = tuple[Lanes, Lanes, Lanes]
+"""From a point to a block's places, to their boxes, and to the farthest of both."""
 
 
 @inlined
-def _along(tree: Tree, block: int, axis: int, at: float) -> tuple[Lanes, Lanes, Lanes]:
-    """Squared, along one axis: to the places, to their boxes, and to the farthest of both."""
-    to_place = words_at(tree.blocks, block, PLACE + axis) - at
-    to_low, to_high = words_at(tree.blocks, block, LOW + axis), words_at(tree.blocks, block, HIGH + axis)
-    to_box = smaller(larger(to_low, at), to_high) - at
-    to_low, to_high = to_low - at, to_high - at
-    return to_place * to_place, to_box * to_box, larger(to_place * to_place, larger(to_low * to_low, to_high * to_high))
-
-
-@inlined
-def _squares(tree: Tree, walker: Any, block: int) -> tuple[Lanes, Lanes, Lanes]:
-    x, y = _along(tree, block, int64(0), walker["x"]), _along(tree, block, int64(AXIS), walker["y"])
-    if is_deep(tree):
-        z = _along(tree, block, int64(2 * AXIS), walker["z"])
-        return x[0] + y[0] + z[0], x[1] + y[1] + z[1], x[2] + y[2] + z[2]
-    return x[0] + y[0], x[1] + y[1], x[2] + y[2]
-
-
-@inlined
-def _lengths_along(tree: Tree, block: int, axis: int, at: float) -> tuple[Lanes, Lanes, Lanes]:
-    """As `_along`, but not squared."""
+def _along(tree: Tree, block: int, axis: int, at: float) -> _Gaps:
     to_place = magnitude(words_at(tree.blocks, block, PLACE + axis) - at)
     low, high = words_at(tree.blocks, block, LOW + axis), words_at(tree.blocks, block, HIGH + axis)
     to_box = magnitude(smaller(larger(low, at), high) - at)
@@ -100,22 +85,31 @@ def _lengths_along(tree: Tree, block: int, axis: int, at: float) -> tuple[Lanes,
 
 
 @inlined
-def _joined(space: Space, a: tuple[Lanes, Lanes, Lanes], b: tuple[Lanes, Lanes, Lanes]) -> tuple[Lanes, Lanes, Lanes]:
-    if space == MANHATTAN:
-        return a[0] + b[0], a[1] + b[1], a[2] + b[2]
-    return larger(a[0], b[0]), larger(a[1], b[1]), larger(a[2], b[2])
+def _squared(a: _Gaps) -> _Gaps:
+    return a[0] * a[0], a[1] * a[1], a[2] * a[2]
 
 
 @inlined
-def _squares_in(space: Space, tree: Tree, walker: Any, block: int) -> tuple[Lanes, Lanes, Lanes]:
-    """As `_squares`, in the metric itself. Euclidean bounds on the others rule out nothing for a far point."""
-    if space not in (MANHATTAN, CHEBYSHEV):
-        return _squares(tree, walker, block)
-    x, y = _lengths_along(tree, block, int64(0), walker["x"]), _lengths_along(tree, block, int64(AXIS), walker["y"])
-    gaps = _joined(space, x, y)
-    if is_deep(tree):
-        gaps = _joined(space, gaps, _lengths_along(tree, block, int64(2 * AXIS), walker["z"]))
-    return gaps[0] * gaps[0], gaps[1] * gaps[1], gaps[2] * gaps[2]
+def _sum(a: _Gaps, b: _Gaps) -> _Gaps:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inlined
+def _joined(space: Space, a: _Gaps, b: _Gaps) -> _Gaps:
+    return _sum(a, b) if space == MANHATTAN else (larger(a[0], b[0]), larger(a[1], b[1]), larger(a[2], b[2]))
+
+
+@inlined
+def _squares(space: Space, tree: Tree, walker: Any, block: int) -> _Gaps:
+    """In the metric itself. Euclidean bounds on the others would rule out nothing for a far point."""
+    x, y = _along(tree, block, int64(0), walker["x"]), _along(tree, block, int64(AXIS), walker["y"])
+    if space in (MANHATTAN, CHEBYSHEV):
+        gaps = _joined(space, x, y)
+        if is_deep(tree):
+            gaps = _joined(space, gaps, _along(tree, block, int64(2 * AXIS), walker["z"]))
+        return _squared(gaps)
+    gaps = _sum(_squared(x), _squared(y))
+    return _sum(gaps, _squared(_along(tree, block, int64(2 * AXIS), walker["z"]))) if is_deep(tree) else gaps
 
 
 @inlined
@@ -158,7 +152,7 @@ def _descend(space: Space, tree: Tree, crew: Crew, count: int) -> int:
             walker, block = crew.walkers[np.uint64(step >> WALKER)], (step & SLOT) >> 2
             nodes = above(column(tree.blocks, block, "state"), PASSAGE)
             ways = above(column(tree.blocks, block, "below"), 0.0)
-            to_places, to_boxes, _ = _squares_in(space, tree, walker, block)
+            to_places, to_boxes, _ = _squares(space, tree, walker, block)
             entered, place = ways & at_most(to_boxes, 0.0), np.uint64(_in_trail(step >> WALKER, walker["top"]))
             crew.steps[np.uint64(at)] = crew.trail[place] = step | entered << _WAYS
             left_aside = where(ways & above(to_boxes, 0.0), to_boxes, math.inf)
@@ -206,7 +200,7 @@ def _test(space: Space, kind: int, tree: Tree, subtrees: Array, walker: Any, ste
     nodes, ways = screen(kind, tree, subtrees, walker, block)
     ways &= ~(step >> _WAYS)
     measured = size_of(nodes | ways)
-    to_places, to_boxes, to_farthest = _squares_in(space, tree, walker, block)
+    to_places, to_boxes, to_farthest = _squares(space, tree, walker, block)
     if kind == WEIGHED:
         sure = walker["given"] * abs(walker["given"]) / _LOOSE - TINY
         whole = ways & at_most(to_farthest, sure)
