@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 
 from streamkit_neighbors.asks import Ask
+from streamkit_neighbors.curve import along_curve
 from streamkit_neighbors.leaves import Leaves, may_sort, nanoseconds_to_sort, nanoseconds_unsorted, sorted_leaves
 from streamkit_neighbors.native import Array, aligned
 from streamkit_neighbors.scan import Rows, Tiles, nanoseconds_per_pair, scan
@@ -236,12 +237,14 @@ class Index:
             self._gaps_per_query = gaps / len(order)
 
     def _in_tree_order(self, tree: Tree, points: Array, which: Array, places: Array) -> tuple[Array, Array]:
-        """Sorts many points, and finds their places, so that one search has in the cache what the last one loaded."""
+        """Sorts many points, so that one search has in the cache what the last one loaded. It may find their places."""
         space, each = self.space, nanoseconds_per_gap(points)
         is_sparse = isinstance(tree, NarrowTree) and 32 * len(which) < tree.head[USED]
         if callable(space) or len(which) * each < 20_000 or is_sparse:
             return which, places
         if places.max() < 0:
+            if isinstance(tree, NarrowTree):
+                return along_curve(points, which), places
             self.measured += spread(
                 space,
                 len(which) * 40 * each,

@@ -136,7 +136,7 @@ def answer_all(
 
 @entry
 def find_places(space: Space, tree: Tree, points: Array, which: Array, places: Array, crew: Crew, cursor: Array) -> int:
-    """Gives each of `points[which]` a slot that lies near it."""
+    """Gives each of `points[which]` a slot of a wide tree that lies near it."""
     measured = 0
     at = claim(cursor, CREW)
     while at < len(which):

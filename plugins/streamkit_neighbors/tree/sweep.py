@@ -183,7 +183,7 @@ def set_out(space: Space, tree: Tree, points: Array, crew: Crew, count: int) -> 
         walker = crew.walkers[w]
         walker["top"] -= 1
         crew.steps[w] = crew.trail[_in_trail(w, walker["top"])]
-        walker["block"], crew.active[crew.tallies[RETRACERS]] = (crew.steps[w] & SLOT) >> 2, w
+        crew.active[crew.tallies[RETRACERS]] = w
         crew.tallies[RETRACERS] += walker["top"] > 0
     return measured
 

@@ -7,7 +7,7 @@ from streamkit_neighbors.tree.blocks import Tree, by_tree, node_at
 from streamkit_neighbors.tree.crew import Crew, take
 
 set_out = by_tree(dive.set_out, sweep.set_out, inline=False)
-"""Starts the first `count` walkers. Those that were given no slot find a block by always taking the best way down.
+"""Starts the first `count` walkers. Those that were given no slot first descend from the root.
 
 Gives the number of gaps measured.
 """
