@@ -1,3 +1,4 @@
+import gc
 import struct
 import zlib
 
@@ -57,3 +58,13 @@ def test_fuzzed_bodies_under_a_true_checksum_decode_or_are_refused(rng):
         except DamagedStateError:
             refused += 1
     assert refused > 5000
+
+
+def test_nothing_is_left_for_the_garbage_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        unseal(seal(STATE))
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
