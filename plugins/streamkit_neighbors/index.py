@@ -13,7 +13,7 @@ from streamkit_neighbors.native import Array, aligned
 from streamkit_neighbors.scan import Rows, Tiles, nanoseconds_per_pair, scan
 from streamkit_neighbors.space import Space, runnable
 from streamkit_neighbors.threads import spread
-from streamkit_neighbors.tree.blocks import USED, NarrowTree, Tree, empty_tree, nanoseconds_per_gap
+from streamkit_neighbors.tree.blocks import NarrowTree, Tree, empty_tree, nanoseconds_per_gap
 from streamkit_neighbors.tree.conflicts import Group
 from streamkit_neighbors.tree.crew import crew_for
 from streamkit_neighbors.tree.delete import delete_rows
@@ -239,8 +239,7 @@ class Index:
     def _in_tree_order(self, tree: Tree, points: Array, which: Array, places: Array) -> tuple[Array, Array]:
         """Sorts many points, so that one search has in the cache what the last one loaded. It may find their places."""
         space, each = self.space, nanoseconds_per_gap(points)
-        is_sparse = isinstance(tree, NarrowTree) and 32 * len(which) < tree.head[USED]
-        if callable(space) or len(which) * each < 20_000 or is_sparse:
+        if callable(space) or len(which) * each < 20_000:
             return which, places
         if places.max() < 0:
             if isinstance(tree, NarrowTree):
