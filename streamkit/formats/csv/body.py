@@ -1,0 +1,218 @@
+"""The lines below a header: the simple ones are read with Arrow, all at once, and the others one by one."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from streamkit.api import Malformed, ReadRequest, StreamkitError, Table
+from streamkit.formats.arrow import (
+    Array,
+    Mask,
+    content,
+    holds,
+    initials,
+    mask,
+    matching,
+    offsets_of,
+    only,
+    undecodable,
+    whole,
+)
+from streamkit.formats.csv.header import Header, positions
+from streamkit.formats.csv.records import Grammar
+from streamkit.formats.csv.totals import TOTALS, Totals
+from streamkit.formats.decoded import shown
+from streamkit.formats.limits import MAX_RECORD, SHOWN_BYTES, TOO_LONG, not_text
+
+_FOOT = 4096
+"""A row of totals waits for more lines while it is among the last so many."""
+_SHORTEST = 8
+"""A short row is filled up for Arrow if that makes it less than this many times as wide."""
+
+
+@dataclass
+class _Odd:
+    """The records that were read one by one."""
+
+    rows: list[int] = field(default_factory=list)
+    texts: list[bytes] = field(default_factory=list)
+    cells: list[list[bytes]] = field(default_factory=list)
+    malformed: list[Malformed] = field(default_factory=list)
+
+
+class Body:
+    def __init__(self, header: Header, request: ReadRequest, live: bool) -> None:
+        self.header, self._request, self._live = header, request, live
+        self._positions = positions(header, request)
+        self._columns = sorted(set(self._positions.values()))
+        self._width = len(header.names)
+        self._grammar = Grammar(header.delimiter, self._width)
+        self._exact = {at for name, at in self._positions.items() if name not in request.texts}
+        """The columns of numbers and times, which NUL bytes may have cut short."""
+        # Totals have no time, and if the first cell is read they are rejected, or are a key of their own.
+        unnoticed = not (live or request.times or 0 in self._columns)
+        self._totals = Totals(header.delimiter, self._grammar.blank) if unnoticed else None
+
+    def parse(self, lines: Array, first_line: int, final: bool) -> tuple[Table, int]:
+        row = self._totals.find(lines) if self._totals else None
+        if row is not None and not final and len(lines) - row < _FOOT:
+            return self._records(lines.slice(0, row), first_line, final)
+        table, taken = self._records(lines, first_line, final)
+        if row is None or not len(numbers := np.asarray(table.lines)) or numbers[-1] != first_line + row:
+            return table, taken
+        malformed = [*table.malformed, Malformed(first_line + row, TOTALS, shown(lines[row].as_py()))]
+        columns = {name: cells[:-1] for name, cells in table.columns.items()}
+        return Table(columns, numbers[:-1], table.texts[:-1], malformed, table.delimiter), taken
+
+    def _records(self, lines: Array, first_line: int, final: bool) -> tuple[Table, int]:
+        broken = undecodable(lines)
+        if len(broken) and not self._live:
+            raise StreamkitError(f"{self._request.name}:{first_line + broken[0]}: {not_text(self._request.encoding)}")
+        simple = np.diff(offsets_of(lines)) <= MAX_RECORD
+        simple[broken] = False
+        if holds(lines, "\0"):
+            simple &= ~mask(pc.match_substring(lines, "\0"))
+        tidy = lines
+        if holds(lines, '"') and not (fits := matching(lines, self._grammar.simple)).all():
+            padded = matching(only(lines, ~fits), self._grammar.padded)
+            if padded.any():
+                unpadded = pc.replace_substring_regex(only(lines, padded), self._grammar.padded_quotes, r"\1")
+                tidy = pc.coalesce(unpadded, lines)
+            simple &= fits | padded
+        odd = _Odd()
+        taken = self._read_odd(lines, np.flatnonzero(~simple), simple, odd, first_line, final)
+        rows = np.flatnonzero(simple[:taken])
+        texts = lines if len(rows) == len(lines) else lines.take(rows)
+        cells, fitting = self._read_simple(texts if tidy is lines else tidy.take(rows))
+        if not fitting.all():
+            self._read_odd(lines, rows[~fitting], simple, odd, first_line, final)
+            rows, texts = rows[fitting], texts.filter(fitting)
+        if (blank := self._blank(cells[0], texts)).any():
+            rows, texts, cells = rows[~blank], texts.filter(~blank), [column.filter(~blank) for column in cells]
+        if odd.rows:
+            rows = np.r_[rows, odd.rows]
+            order = np.argsort(rows, kind="stable")
+            rows, texts = rows[order], _merged(texts, odd.texts, order)
+            cells = [_merged(*pair, order) for pair in zip(cells, zip(*odd.cells, strict=True), strict=True)]
+        by_position = dict(zip(self._columns, cells, strict=True))
+        columns = {name: by_position[position] for name, position in self._positions.items()}
+        return Table(columns, rows + first_line, texts, odd.malformed, self.header.delimiter), taken
+
+    def _read_simple(self, lines: Array) -> tuple[list[Array], Mask]:
+        """The wanted cells of the lines that have the right number of cells, and which lines those are."""
+        fitting = np.ones(len(lines), bool)
+        if not len(lines):
+            return [pa.nulls(0, pa.string())] * len(self._columns), fitting
+        try:
+            return self._with_arrow(lines, self._width), fitting
+        except pa.ArrowInvalid:
+            pass
+        unquoted = pc.replace_substring_regex(lines, self._grammar.quoted_cell, r"\1x") if holds(lines, '"') else lines
+        widths = np.asarray(pc.count_substring(unquoted, self.header.delimiter)) + 1
+        width = self._width
+        if width < (usual := int(np.median(widths))) < width + 1000:  # every record may end in a delimiter
+            fitting = (widths == usual) & matching(unquoted, self._grammar.ending_in_empty(usual - width))
+            width = usual
+        else:
+            short = (widths > 1) & (widths < width) & (widths * _SHORTEST > width) & (self.header.delimiter != " ")
+            fitting = short | (widths == width)
+            if short.any():
+                lines = self._filled_up(lines, short * (width - widths))
+        cells = self._with_arrow(lines.filter(fitting), width) if fitting.any() else self._read_simple(lines[:0])[0]
+        return cells, fitting
+
+    def _filled_up(self, lines: Array, cells: Any) -> Array:
+        """The lines, each with so many more empty cells."""
+        delimiters = pc.binary_repeat(self.header.delimiter.encode(), pa.array(cells))
+        bare = pc.ascii_rtrim(lines.view(pa.string()), "\r\n").view(pa.binary())
+        return pc.binary_join_element_wise(bare, delimiters, b"\n", b"")
+
+    def _with_arrow(self, lines: Array, width: int) -> list[Array]:
+        wanted = list(map(str, self._columns))
+        longest = int(np.diff(offsets_of(lines)).max())
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content(lines)),
+            pyarrow.csv.ReadOptions(column_names=list(map(str, range(width))), block_size=max(2**20, 2 * longest)),
+            pyarrow.csv.ParseOptions(delimiter=self.header.delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(wanted, pa.string()),
+                include_columns=wanted,
+                check_utf8=False,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        return [whole(column) for column in table.columns]
+
+    def _blank(self, cells: Array, lines: Array) -> Mask:
+        """Only a line whose first wanted cell is null or begins like nothing can be blank."""
+        rows = np.flatnonzero(_BEGINS_BLANK[initials(cells)])
+        blank = np.zeros(len(lines), bool)
+        blank[rows] = matching(lines.take(rows), self._grammar.blank)
+        return blank
+
+    def _read_odd(self, lines: Array, rows: Any, simple: Mask, odd: _Odd, first_line: int, final: bool) -> int:
+        """Reads the records that begin in `rows`, and returns how many lines hold only whole records."""
+        if not len(rows):
+            return len(lines)
+        data = content(lines).to_pybytes()
+        offsets = offsets_of(lines) - offsets_of(lines)[0]
+        rows = rows[~matching(lines.take(rows), self._grammar.blank)]
+        after = 0
+        for row, start, line_end in zip(rows.tolist(), offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True):
+            if row < after:
+                continue
+            if line_end - start > MAX_RECORD:
+                odd.malformed.append(Malformed(first_line + row, TOO_LONG, shown(data[start : start + SHOWN_BYTES])))
+                continue
+            if not (record := self._grammar.record(data, start, final)):
+                return int(row)
+            text = data[start : record.end]
+            if record.end > line_end:
+                after = row + text.count(b"\n")
+                simple[row:after] = False
+            if fault := record.fault or self._fault(record.cells, text):
+                odd.malformed.append(Malformed(first_line + row, fault, shown(text[:SHOWN_BYTES])))
+            elif any(map(bytes.strip, record.cells)):
+                odd.rows.append(row)
+                odd.texts.append(text)
+                odd.cells.append(
+                    [_unpadded(record.cells[at]) if at < len(record.cells) else b"" for at in self._columns]
+                )
+        return len(lines)
+
+    def _fault(self, cells: list[bytes], text: bytes) -> str | None:
+        """A row may leave out its last cells, as spreadsheets do with empty ones, but a lone cell is no record."""
+        if b"\0" in text and (
+            text.startswith(b"\0")
+            or any(b"\0" in (cell if at in self._exact else _unpadded(cell)) for at, cell in enumerate(cells))
+        ):
+            return "the record holds NUL bytes, as after a crash of its writer"
+        if not text.isascii() and text.decode(errors="replace").encode() != text:
+            return not_text(self._request.encoding)
+        delimiter, given = self.header.delimiter, self._request.columns
+        expected = f"{self._width} cells " + ("that columns names" if given else "of the header")
+        if any(map(bytes.strip, cells[self._width :])):
+            hint = "quote cells that hold the delimiter" + (", such as decimal commas" * (delimiter == ","))
+            return f"the record has more than the {expected}; {'name every column, and ' * bool(given)}{hint}"
+        if delimiter == " " and len(cells) < self._width:
+            return f'the record has fewer than the {expected}; between spaces, write an empty cell as ""'
+        if len(cells) == 1 and self._columns != [0]:
+            return f"the record has only one of the {expected}" + "; check delimiter" * bool(given)
+        return None
+
+
+_BEGINS_BLANK = np.isin(np.arange(256), [*range(33), *b',;|"\xc2'])
+
+
+def _unpadded(cell: bytes) -> bytes:
+    """Exports of fixed-width text keep the NUL bytes that fill it up."""
+    return cell.rstrip().rstrip(b"\0") if b"\0" in cell else cell
+
+
+def _merged(simple: Array, odd: Any, order: Any) -> Array:
+    return pa.concat_arrays([simple, pa.array(odd, simple.type)]).take(order)
