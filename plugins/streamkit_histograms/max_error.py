@@ -1,4 +1,4 @@
-"""`max-error`: the histogram whose largest error is least (Theorem 3 of the paper)."""
+"""`max-error`: the histogram whose largest error is least (Theorem 3 in `docs/theorems.md`)."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -20,8 +20,9 @@ from streamkit.api import (
     ThresholdAlgorithm,
     ValueSettings,
 )
-from streamkit_histograms.buckets import add_times, bucket_columns, chained, deviations, histogram_span, rising_times
+from streamkit_histograms.buckets import add_times, bucket_columns, chained, histogram_span, rising_times
 from streamkit_histograms.plots import plot_max_error
+from streamkit_histograms.values import deviations
 
 _NONE = np.empty(0, np.int64)
 

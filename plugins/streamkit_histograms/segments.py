@@ -20,8 +20,9 @@ from streamkit.api import (
     Summary,
     ValueSettings,
 )
-from streamkit_histograms.buckets import add_times, bucket_columns, deviations
+from streamkit_histograms.buckets import add_times, bucket_columns
 from streamkit_histograms.plots import plot_segments
+from streamkit_histograms.values import deviations
 
 _STEP = 2**16
 """The most records in one call of the kernel, which needs room for a segment for each."""

@@ -26,8 +26,9 @@ from streamkit.api import (
     Summary,
     ValueSettings,
 )
-from streamkit_histograms.buckets import add_times, bucket_columns, chained, deviations, histogram_span, rising_times
+from streamkit_histograms.buckets import add_times, bucket_columns, chained, histogram_span, rising_times
 from streamkit_histograms.plots import plot_v_optimal
+from streamkit_histograms.values import deviations
 
 _LARGEST = 1e140
 _LEAST_THRESHOLD = 1e-295

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 import streamkit
 from streamkit.api import SECOND, Records
 from streamkit_histograms import values_at
-from streamkit_histograms.buckets import deviations
+from streamkit_histograms.values import deviations
 
 NAN = np.nan
 RAMP = {
