@@ -15,7 +15,8 @@ Indexes = NDArray[np.intp]
 Wanted = tuple[Literal["number", "vector", "text"], tuple[str, ...]]
 """A column to read: its kind, and its fields. Only a vector may have several."""
 
-_RECORD_BYTES = 64 * 1024
+RECORD_BYTES = 64 * 1024
+"""How much of a record `rejected` shows."""
 
 
 @dataclass(slots=True)
@@ -74,7 +75,7 @@ class Batch:
 
 def rejection(reason: Reason, message: str, source: dict[str, Any], record: str, summary: str | None = None) -> Line:
     """The line for `rejected`. Like a cause, `message` never quotes the value: equal causes are counted together."""
-    record = record[:_RECORD_BYTES].encode(errors="replace")[:_RECORD_BYTES].decode(errors="ignore")
+    record = record[:RECORD_BYTES].encode(errors="replace")[:RECORD_BYTES].decode(errors="ignore")
     return {
         "kind": "rejected",
         "reason": reason,

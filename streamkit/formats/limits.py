@@ -1,11 +1,13 @@
 """The stated limits of a record, and the causes with which it is refused."""
 
+from streamkit.batch import RECORD_BYTES
+
 MAX_RECORD = 16 * 2**20
 MAX_DEPTH = 64
 MOST_RECORDS = 2**18
 """In one table. A rejected record takes far more memory than its text, which may be two bytes."""
-SHOWN_BYTES = 64 * 1024
-"""How much of a record `rejected` shows."""
+SHOWN_BYTES = RECORD_BYTES
+"""How much of a record's text a reader keeps for `rejected`."""
 
 TOO_LONG = "the record is longer than the limit of 16 MiB"
 TOO_DEEP = f"the record is nested deeper than the limit of {MAX_DEPTH} levels"

@@ -19,7 +19,7 @@ _PACKED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PAR1")
 
 class LineDecoder:
     def __init__(self, pipeline: Pipeline, name: str, state: dict[str, Any] | None = None) -> None:
-        self._pipeline, self._name, state = pipeline, name, state or {}
+        self._name, state = name, state or {}
         self._request = request_for(pipeline, name)
         self._converter = Converter(pipeline, name, live=True, state=state)
         self._codec_state: int | None = state.get("codec")

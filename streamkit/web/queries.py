@@ -7,7 +7,7 @@ import msgspec
 from anyio.to_thread import run_sync
 from starlette.exceptions import HTTPException
 
-from streamkit.api import Query, StreamkitError, Summarizer, suggest
+from streamkit.api import Query, StreamkitError, suggest
 from streamkit.engine.host import HostLostError
 from streamkit.topics.sinks import to_json
 
@@ -52,7 +52,7 @@ class Queries:
         if name not in summaries:
             raise HTTPException(404, f"unknown summary {name!r}; {suggest(name, summaries)}")
         kind = summaries[name].kind
-        if getattr(kind.declared, "snapshot", Summarizer.snapshot) is Summarizer.snapshot:
+        if not kind.defines("snapshot"):
             raise HTTPException(400, f"{name!r} is of the type {kind.name}, which answers no queries")
 
     def _parsed(self, body: bytes) -> tuple[str | None, dict[str, Any]]:
