@@ -10,7 +10,7 @@ app = typer.Typer(rich_markup_mode=None)
 
 @app.callback(invoke_without_command=True)
 def plugins(context: typer.Context) -> None:
-    """List the installed types, metrics and formats, or start a plugin."""
+    """List types, metrics and formats, or start a plugin."""
     if context.invoked_subcommand is None:
         from streamkit.cli.catalog import catalog
         from streamkit.registry import installed

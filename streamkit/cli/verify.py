@@ -15,7 +15,7 @@ def verify(
     file: PipelineFile,
     written: Annotated[Path | None, typer.Option(metavar="FILE", help="The summaries. Default: the sink.")] = None,
 ) -> None:
-    """Read the source again, and hold true errors against certificates."""
+    """Hold the written certificates against the source."""
     import anyio
 
     from streamkit.api import StreamkitError, UsageError
