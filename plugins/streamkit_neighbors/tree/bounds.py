@@ -8,7 +8,6 @@ from streamkit_neighbors.native import inlined, int64
 from streamkit_neighbors.space import Space, gap
 from streamkit_neighbors.tree.blocks import (
     AXIS,
-    DELETED,
     EMPTY,
     HIGH,
     LOW,
@@ -136,8 +135,6 @@ def _tighten_boxes(tree: Tree, block: int) -> None:
     shrank = True
     while shrank and block:
         up = up_from(tree, block)
-        if node_at(tree.blocks, up)["state"] == DELETED:  # its own going tightens the rest
-            break
         nodes = above(column(tree.blocks, block, "state"), PASSAGE)
         ways = above(column(tree.blocks, block, "below"), 0.0)
         shrank = _fit(tree, up, block, nodes, ways, int64(0)) | _fit(tree, up, block, nodes, ways, int64(AXIS))
