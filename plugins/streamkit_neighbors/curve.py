@@ -5,7 +5,7 @@ import numpy as np
 from streamkit_neighbors.native import Array, entry
 
 _BITS = 10
-_SPREAD = sum((np.arange(2**_BITS) >> bit & 1) << 3 * bit for bit in range(_BITS))
+_SPREAD = np.sum([(np.arange(2**_BITS) >> bit & 1) << 3 * bit for bit in range(_BITS)], axis=0)
 """Each cell's number, with two zeros between its bits."""
 
 
