@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from rapidfuzz.distance import Levenshtein
 
-from streamkit_neighbors import CoverTree
-from streamkit_neighbors.tree.blocks import AXIS, LOW, MARK, PASSAGE, PLACE
+from streamkit_neighbors import CoverTree, asks
+from streamkit_neighbors.tree.blocks import AXIS, EMPTY, FREE, LOW, MARK, PASSAGE, PLACE
 from tests.plugins.neighbors.scans import SHAPES, assert_answers, blobs, built, distances, nearest
 
 METRICS = ["euclidean", "manhattan", "chebyshev", "angular", "cosine", "haversine"]
@@ -88,6 +88,29 @@ def test_more_orphans_of_one_level_than_are_compared_at_once(rng):
     tree.check()
     assert not tree.scanning
     assert_answers(tree, points, tree.ids, points[::40])
+
+
+@pytest.mark.parametrize("metric", METRICS[:3])
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_queries_that_have_a_node_share_a_crew_with_those_that_have_none(rng, metric, width):
+    points = rng.integers(0, round(6000 ** (1 / width)), (1000, width)).astype(float)
+    index, ask = built(points, metric)._index, asks.nearest(points, 5)
+    assert 20 < (index.tree.links["slot"][:1000] < 0).sum() < 200
+    index.answer(ask, first_row=0)
+    np.testing.assert_array_equal(ask.rows.reshape(-1, 5), nearest(distances(points, points, metric), 5)[1])
+
+
+@pytest.mark.parametrize(("metric", "width"), [("euclidean", 2), ("euclidean", 4), (math.dist, 2)])
+def test_deleting_whole_families_leaves_their_blocks_blank(rng, metric, width, monkeypatch):
+    monkeypatch.setattr("streamkit_neighbors.index.FEW_GAPS", math.inf)
+    points = blobs(rng, 150 if callable(metric) else 800, width)
+    tree = built(points, metric)
+    root = tree._index.tree.nodes["row"][0, 0]
+    tree.delete(distances(points[[root]], points)[0].argsort()[: len(points) // 2])
+    tree.check()
+    empty = tree._index.tree.nodes[tree._index.tree.nodes["state"] == EMPTY]
+    assert tree._index.tree.head[FREE] and not any(empty[field].any() for field in ("below", "mark", "level"))
+    assert_answers(tree, points, tree.ids, points[::20])
 
 
 def test_marks_begin_again_before_they_overflow(rng):
