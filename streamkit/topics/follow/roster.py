@@ -63,6 +63,11 @@ class Roster:
         self._waiting: dict[Tail, float] = {}
         self._folders: dict[Path, Listing] = {}
 
+    @property
+    def postponed(self) -> bool:
+        """Whether a drain has yet to begin, since a file may be a copy. Holding back only that would make it late."""
+        return self._drain and bool(self._waiting)
+
     def positions(self) -> Positions:
         return {"next": self._next, "files": [tail.stored() for tail in self.tails]}
 
@@ -87,9 +92,10 @@ class Roster:
                 self._attach(self._add(found.path, identity, Mark()), found, listed=True)
         for tail in lost:
             self._seek(tail, listed)
-        if not self._drain:
+        if not (self._drain and self._looks):
             self._hold_back_copies(listed)
-        self._looks += 1
+        if not self.postponed:
+            self._looks += 1
 
     def _add(self, path: Path, identity: Identity, mark: Mark) -> Tail:
         self.tails.append(Tail(self._pipeline, self._next, path, identity, mark))
@@ -114,7 +120,7 @@ class Roster:
         self._missed.discard(tail)
         tail.version = version
         tail.final = self._drain or (not listed and found.age > SETTLE_SECONDS)
-        if self._drain and tail.limit is None:
+        if self._drain and (tail.limit is None or not self._looks):
             tail.limit = found.status.st_size
         return True
 
@@ -215,6 +221,8 @@ class Roster:
                     continue
                 end = content.read(start, found.status.st_size - start)
                 if content.codec or ((original := other.open()) and original.read(start, len(end)) == end):
+                    return True
+                if original and not other.proof.holds(original):  # it was truncated during this look
                     return True
         return False
 

@@ -26,6 +26,7 @@ GLANCE_BYTES = 16 * 2**10
 """What is decoded of a file whose turn has not come."""
 MOST_OPEN = 100
 _LOOKING_SHARE = 0.1
+_POSTPONED_SECONDS = 0.1
 
 
 class FollowedFiles:
@@ -83,6 +84,9 @@ class FileFeed:
     def read_now(self) -> Reading:
         try:
             self._look()
+            if self._roster.postponed:
+                time.sleep(_POSTPONED_SECONDS)
+                return Reading(None, self._roster.positions())
             size, steady = self._decode()
         except OSError as error:
             raise StreamkitError(f"cannot read {error.filename or 'the source'}: {error.strerror}") from error

@@ -160,6 +160,51 @@ def test_a_start_between_the_copy_and_the_truncation(reader):
     assert reader.read() == reader.read(drain=True) == list(range(300))
 
 
+@pytest.mark.parametrize("known", [0, 100, 200, 220])
+@pytest.mark.parametrize("copied", [50, 200])
+def test_a_drain_that_starts_between_the_copy_and_the_truncation(reader, known, copied):
+    reader.append("in.jsonl", range(known))
+    reader.read(drain=True)
+    reader.stop()
+    reader.append("in.jsonl", range(known, 200))
+    reader.append("in.jsonl.1", range(copied))
+    for _ in range(2):
+        reader.read_once(drain=True)
+    reader.append("in.jsonl.1", range(copied, 200))
+    reader.truncate("in.jsonl")
+    reader.append("in.jsonl", range(max(known, 200), 500))
+    while not reader.read_once().ended:
+        pass
+    assert sorted(reader.values) == list(range(500))
+    assert len(reader.read(drain=True)) == 500
+
+
+def test_a_drain_reads_a_copy_that_stays_a_copy_in_step_with_its_original(reader, monkeypatch):
+    reader.sections["time"] = "ts"
+    reader.append("in.jsonl", range(3))
+    reader.copy("in.jsonl", "in.jsonl.1")
+    assert not reader.read_once(drain=True).ended
+    monkeypatch.setattr(roster, "SETTLE_SECONDS", -1)
+    assert reader.read_once().ended
+    assert reader.values == [0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("drain", [False, True])
+def test_a_truncation_between_the_listing_and_the_comparison_with_the_copy(reader, monkeypatch, drain):
+    reader.append("in.jsonl", range(200))
+    reader.read()
+    reader.stop()
+    reader.copy("in.jsonl", "in.jsonl.1")
+    hold_back = roster.Roster._hold_back_copies
+
+    def truncate_and_hold_back(self, listed):
+        reader.truncate("in.jsonl")
+        hold_back(self, listed)
+
+    monkeypatch.setattr(roster.Roster, "_hold_back_copies", truncate_and_hold_back)
+    assert reader.read(drain) == list(range(200))
+
+
 def test_a_file_that_is_truncated_between_its_listing_and_its_first_read(reader, monkeypatch):
     reader.sections["time"] = "ts"
     reader.append("in.jsonl", range(200))
