@@ -15,7 +15,7 @@ def run(
         bool, typer.Option("--drain", help="Resume, read to the source's present end, close every window and exit.")
     ] = False,
     skip_gap: Annotated[
-        bool, typer.Option("--skip-gap", help="Go on although retention has deleted records that were not read.")
+        bool, typer.Option("--skip-gap", help="Go on although unread records were deleted, or the topic made anew.")
     ] = False,
 ) -> None:
     """Run a pipeline: files to their end, Kafka until stopped."""

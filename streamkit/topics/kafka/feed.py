@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
 import numpy as np
@@ -42,6 +42,9 @@ class Terms:
     """How many this process reads in all."""
     schemas: SchemaClient | None
     on_commit: Callable[[Positions], None]
+    stamped: Callable[[Positions], Positions]
+    """Adds what the source knows of its topic."""
+    require_same_topic: Callable[[Client], Awaitable[None]]
 
 
 class KafkaFeed:
@@ -84,12 +87,15 @@ class KafkaFeed:
             self._ahead.exception()  # it no longer matters, and asyncio would log it
 
     async def _next(self) -> tuple[float, Reading]:
+        before = dict(self._fetched)
         if added := [partition for partition in self._partitions() if partition not in self._fetched]:
             self._fetched |= await self._client.offsets(self._topic, added, EARLIEST)
         if self._terms.drain and self._ends is None:
             self._ends = await self._client.offsets(self._topic, self._fetched, LATEST)
         began = anyio.current_time()
         stretches = await self._fetch()
+        if self._fetched != before:  # a fetch goes by name, and a topic that was made anew answers it too
+            await self._terms.require_same_topic(self._client)
         messages = await self._in_order(stretches)
         batch = await self._decode(self._decoder, messages) if messages else None
         offsets = self._in_step.positions(self._fetched)
@@ -111,12 +117,12 @@ class KafkaFeed:
     def _positions(self, offsets: dict[int, int]) -> Positions:
         positions = {name: part for name, part in self.start.items() if name != "decoder"}
         positions["offsets"] = {str(partition): offset for partition, offset in offsets.items()}
-        return positions | ({"decoder": remembered} if (remembered := self._decoder.state()) else {})
+        return self._terms.stamped(positions) | ({"decoder": memory} if (memory := self._decoder.state()) else {})
 
     async def _fetch(self) -> dict[int, Stretch]:
         while True:
             wanted = {partition: at for partition, at in self._fetched.items() if self._in_step.wants(partition)}
-            budget = min(_FETCH_BYTES // self._terms.open_partitions(), self._most // len(self._fetched))
+            budget = min(_FETCH_BYTES // self._terms.open_partitions(), self._most // max(1, len(self._fetched)))
             try:
                 stretches = await self._reader.fetch(wanted, wait_ms=0 if self._behind else _WAIT_MS, budget=budget)
             except OutOfRangeError as error:

@@ -18,6 +18,7 @@ from streamkit.topics.kafka.client import EARLIEST, LATEST, Client, Reach
 from streamkit.topics.kafka.connection import OutOfReachError
 from streamkit.topics.kafka.feed import KafkaFeed, Terms
 from streamkit.topics.kafka.group import Member
+from streamkit.topics.kafka.identity import differ, topic_id
 from streamkit.topics.live import Positions
 from streamkit.topics.schema_registry import SchemaClient
 
@@ -29,9 +30,12 @@ _WATCH_SECONDS = 2
 class KafkaTasks:
     """With `key: kafka.key` each partition is a task. Otherwise task 0 reads them all.
 
-    A task's positions are `{"offsets": {partition: offset}}`. With a task for each partition, those of task 0 also
-    keep `starts`, where the others begin: only task 0 applies `start`, so that a partition which is added later can
-    be told from one that was there. On the day of a clock change they hold the `decoder`'s memory too.
+    A task's positions are `{"offsets": {partition: offset}, "topic_id": id}`. On the day of a clock change they hold
+    the `decoder`'s memory too. With a task for each partition, those of task 0 also keep:
+
+    - `starts`, where the others begin. Only task 0 applies `start`, so that a partition which is added later can be
+      told from one that was there.
+    - `tasks`, the most that there have been. One whose partition is gone still has its open summaries to close.
     """
 
     def __init__(self, pipeline: Pipeline, *, drain: bool, skip_gap: bool) -> None:
@@ -39,13 +43,16 @@ class KafkaTasks:
         self.pipeline, self.config = pipeline, pipeline.source.kafka
         self.reach = Reach(self.config, patient=not drain)
         schemas = SchemaClient(self.config.schema_registry) if self.config.schema_registry else None
-        self._terms = Terms(pipeline, drain, skip_gap, self._open_partitions, schemas, self._committed)
+        self._terms = Terms(
+            pipeline, drain, skip_gap, self._open_partitions, schemas, self._committed, self._stamped, self._same_topic
+        )
         self._by_partition = pipeline.key == KAFKA_KEY
-        self._partitions = 0
+        self._topic_id: str | None = None
+        self._partitions = self._stored_tasks = 0
         self._member: Member | None = None
         self._own: frozenset[int] | None = None
         self._changed = anyio.Event()
-        self._starts: list[int] = []
+        self._origin: Positions = {}
         self._has_starts = anyio.Event()
         self._uncopied: dict[str, int] = {}
         self._background: list[asyncio.Task[None]] = []
@@ -55,10 +62,11 @@ class KafkaTasks:
         return self.reach.ready and self._own is not None
 
     def tasks(self) -> int:
-        return self._partitions if self._by_partition else 1
+        return max(self._partitions, self._stored_tasks) if self._by_partition else 1
 
-    def _partitions_of(self, task: int) -> Sequence[int]:
-        return [task] if self._by_partition else range(self._partitions)
+    def _partitions_of(self, task: int, partitions: int) -> Sequence[int]:
+        present = range(partitions)
+        return present[task : task + 1] if self._by_partition else present
 
     def _open_partitions(self) -> int:
         return max(1, len(self._own or ()) if self._by_partition else self._partitions)
@@ -108,9 +116,12 @@ class KafkaTasks:
                     await self._member.leave()
 
     async def _watch(self, client: Client, joiner: Client) -> None:
-        """Notices new partitions, an outage, and a topic that has gone."""
+        """Notices new partitions, an outage, and a topic that has gone or was made anew."""
+        self._topic_id = await topic_id(client, self.config.topic)
         while True:
-            self._partitions = max(self._partitions, await source_partitions(client, self.config.topic))
+            partitions = await source_partitions(client, self.config.topic)
+            await self._same_topic(client)
+            self._partitions = max(self._partitions, partitions)
             if not state_in_kafka(self.pipeline):
                 self._grant(frozenset(range(self.tasks())))
             elif not self._member:
@@ -126,6 +137,18 @@ class KafkaTasks:
                 self._spawn(self._member.run())
             await self._copy_offsets(client)
             await anyio.sleep(_WATCH_SECONDS)
+
+    async def _same_topic(self, client: Client) -> None:
+        """A run reads one topic only, and ends with it, whether or not it saw it absent."""
+        if self._topic_id and differ(self._topic_id, await topic_id(client, self.config.topic)):
+            raise StreamkitError(
+                f"there is a gap in {self.config.topic}: it was deleted and made anew during this run; "
+                "run again with --skip-gap to go on from its beginning"
+            )
+
+    def _stamped(self, positions: Positions) -> Positions:
+        known = {"topic_id": self._topic_id} if self._topic_id else {}
+        return positions | known | ({"tasks": self.tasks()} if "starts" in positions else {})
 
     async def _copy_offsets(self, client: Client) -> None:
         """For lag tools, where no transaction does it. Nothing depends on the copy."""
@@ -146,7 +169,7 @@ class KafkaTasks:
         Without `starts` they are those of a pipeline with another `key`. Task 0 will refuse that, and end the run.
         """
         if "starts" in positions:
-            self._starts = positions["starts"]
+            self._origin = positions
             self._has_starts.set()
 
     def _committed(self, positions: Positions) -> None:
@@ -158,9 +181,9 @@ class KafkaTasks:
         topic = self.config.topic
         if task:
             await self._has_starts.wait()
-            if task < len(self._starts):
-                return {"offsets": {str(task): self._starts[task]}}
-            return {"offsets": {str(task): (await client.offsets(topic, [task], EARLIEST))[task]}}
+            if task < len(self._origin["starts"]):
+                return {"offsets": {str(task): self._origin["starts"][task]}, "topic_id": self._origin.get("topic_id")}
+            return {"offsets": await self._beginnings(client, task)}
         latest = self.config.start == "latest"
         partitions = range(await source_partitions(client, topic))
         starts = await client.offsets(topic, partitions, LATEST if latest else EARLIEST, stable=True)
@@ -168,25 +191,45 @@ class KafkaTasks:
             return {"offsets": {"0": starts[0]}, "starts": [starts[p] for p in partitions] if latest else []}
         return {"offsets": {str(p): starts[p] for p in partitions}}
 
-    async def _of_present_partitions(self, client: Client, positions: Positions) -> Positions:
-        """A topic that was made anew may have fewer, and a reader would wait for the others for ever."""
-        topic, last = self.config.topic, max(map(int, positions["offsets"]))
-        if last < self._partitions or last < (count := await source_partitions(client, topic)):
+    async def _beginnings(self, client: Client, task: int) -> dict[str, int]:
+        own = self._partitions_of(task, await source_partitions(client, self.config.topic))
+        return {str(p): offset for p, offset in (await client.offsets(self.config.topic, own, EARLIEST)).items()}
+
+    async def _in_present_topic(self, client: Client, task: int, positions: Positions) -> Positions:
+        """No offset holds in a topic that was made anew. Where ids are not known, only a lost partition shows one."""
+        topic, last = self.config.topic, max(map(int, positions["offsets"]), default=0)
+        if last >= self._partitions and last >= await source_partitions(client, topic):
+            gap = f"a gap in partition {last} of {topic}: it no longer exists, so the topic was made anew"
+        elif differ(positions.get("topic_id"), self._topic_id):
+            gap = f"a gap in {topic}: it was deleted and made anew since it was last read"
+        else:
             return positions
-        gap = f"a gap in partition {last} of {topic}: it no longer exists, so the topic was made anew"
         if not self._terms.skip_gap:
-            raise StreamkitError(f"there is {gap}; run with --skip-gap to go on without it")
+            raise StreamkitError(f"there is {gap}; run with --skip-gap to go on from the new topic's beginning")
         log.warning("skipping %s", gap)
-        return positions | {"offsets": {p: at for p, at in positions["offsets"].items() if int(p) < count}}
+        anew = positions | {"offsets": await self._beginnings(client, task)}
+        return anew | ({"starts": []} if "starts" in positions else {})
+
+    async def _revive(self, tasks: int) -> None:
+        """Returns once there are so many tasks and they are shared out, or a drain could end without some."""
+        if tasks > self.tasks():
+            self._stored_tasks = tasks
+            if self._member:
+                await self._member.holds(0)
+            else:
+                self._grant(frozenset(range(tasks)))
 
     @asynccontextmanager
     async def open(self, task: int, positions: Positions | None) -> AsyncIterator[KafkaFeed]:
         with Client(self.reach) as client:
+            start = await self._in_present_topic(client, task, positions or await self._first_positions(client, task))
+            await self._revive(start.get("tasks", 0))
+            start = self._stamped(start)
             if positions:
-                self.began_at(positions)
-                positions = await self._of_present_partitions(client, positions)
-            start = positions or await self._first_positions(client, task)
-            feed = KafkaFeed(self._terms, client, self.config.topic, start, lambda: self._partitions_of(task))
+                self.began_at(start)
+            feed = KafkaFeed(
+                self._terms, client, self.config.topic, start, lambda: self._partitions_of(task, self._partitions)
+            )
             try:
                 yield feed
             finally:
