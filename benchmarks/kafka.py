@@ -9,9 +9,11 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -19,13 +21,15 @@ from aiokafka import AIOKafkaProducer
 
 from benchmarks.harness import PEER_PYTHON, ROOT, STREAMKIT, Figure, best_of, command, speed
 from benchmarks.readings import readings
+from benchmarks.service import PARTITIONS, SOURCE, Service, feed
 from deploy.kafka.broker import Cluster
 from tests.kafka.outside import Outside
 
 PEERS = ROOT / "benchmarks/peers"
 WORK = "Hourly `max-error`, 16 buckets, 3 M records, 100 keys, Kafka to Kafka, exactly once"
-RECORDS, KEYS, PARTITIONS = 3_000_000, 100, 4
+RECORDS, KEYS = 3_000_000, 100
 MANY_KEYS = 10_000
+SLOW_KEYS, SLOW_SECONDS = 5000, 40
 _COST = {"lower_is_better": True, "section": "growth"}
 
 Extremes = list[tuple[str, float, float, int]]
@@ -51,6 +55,7 @@ def run() -> Iterator[Figure]:
         yield speed(f"{WORK}, two replicas", "one replica, on the same cores", two, ours, None, None)
         yield speed(f"{WORK}, `key` a field, so one task", "`key: kafka.key`", single, ours, None, None)
         yield from _costs(Path(name), cluster.servers, one.cpu_seconds)
+        yield _slow_keys(Path(name), cluster.servers)
 
 
 def _costs(folder: Path, servers: str, whole: float) -> Iterator[Figure]:
@@ -63,6 +68,29 @@ def _costs(folder: Path, servers: str, whole: float) -> Iterator[Figure]:
     window = (many - start) / MANY_KEYS - 10 * each
     detail = f"{MANY_KEYS:,} keys of ten records: " + detail.format(many, start)
     yield Figure(f"{work}: µs of CPU to open, store and close a window", "", 1e6 * window, detail=detail, **_COST)
+
+
+def _slow_keys(folder: Path, servers: str) -> Figure:
+    """For sizing: a service that keeps up with many keys, of which each speaks once a second."""
+    kafka, done = Outside(servers), Event()
+    kafka.create(SOURCE, PARTITIONS)
+    service = Service(folder, servers, "slow", "1h", {"shape": {"type": "max-error", "value": "v", "buckets": 16}})
+    with ThreadPoolExecutor(1) as threads:
+        feeding = threads.submit(feed, servers, done, SLOW_KEYS, 1, 86_400)
+        try:
+            service.start()
+            time.sleep(SLOW_SECONDS / 2)
+            before = service.metrics()
+            time.sleep(SLOW_SECONDS)
+            after = service.metrics()
+        finally:
+            done.set()
+            service.stop()
+    assert service.drained(kafka) == {"shape": feeding.result()[0]}, "records were lost or repeated"
+    cpu, records = (after[name] - before[name] for name in ("process_cpu_seconds_total", "streamkit_records_total"))
+    detail = f"{SLOW_KEYS:,} keys: {cpu / SLOW_SECONDS:.2g} cores, {records / SLOW_SECONDS:,.0f} records a second"
+    work = "Kafka to Kafka, `max-error`: µs of CPU for a second in which a key speaks"
+    return Figure(work, "", 1e6 * cpu / records, detail=detail, **_COST)
 
 
 class _Bench:

@@ -1,0 +1,95 @@
+"""A running Kafka service, and live readings for it."""
+
+import asyncio
+import json
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from threading import Event
+from typing import Any
+from urllib.request import urlopen
+
+import numpy as np
+from aiokafka import AIOKafkaProducer
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.harness import STREAMKIT, command
+from deploy.kafka.broker import HOST, free_ports
+from tests.folder import eventually
+from tests.kafka.outside import Outside
+
+SOURCE, PARTITIONS = "readings", 4
+
+
+class Service:
+    def __init__(self, folder: Path, servers: str, name: str, window: str, summaries: dict[str, Any]) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+        self._path, self._sink = folder / f"{name}.yaml", f"{name}.out"
+        self._listen, self._names = f"{HOST}:{free_ports(1)[0]}", list(summaries)
+        pipeline = {
+            "name": name,
+            "source": {"kafka": {"servers": servers, "topic": SOURCE}},
+            "key": "kafka.key",
+            "time": "ts",
+            "window": window,
+            "lateness": "2s",
+            "idle": "15s",
+            "summaries": summaries,
+            "sink": {"kafka": {"topic": self._sink}},
+            "http": {"listen": self._listen},
+        }
+        self._path.write_text(json.dumps(pipeline))
+
+    def start(self) -> float:
+        """The seconds until it has restored every task."""
+        began = time.perf_counter()
+        with self._path.with_suffix(".log").open("ab") as log:
+            self.process = subprocess.Popen([STREAMKIT, "run", self._path], stderr=subprocess.STDOUT, stdout=log)
+        eventually(lambda: self._get("readyz") is not None, 600)
+        return time.perf_counter() - began
+
+    def stop(self) -> None:
+        if self.process and self.process.poll() is None:
+            self.process.terminate()
+            assert self.process.wait() == 0, self._path.with_suffix(".log").read_text()
+
+    def topic_bytes(self) -> int:
+        """Of the state, on the broker's disk."""
+        size = 0
+        for segment in self._path.parent.glob(f"0/data/{self._path.stem}.state-*/*.log"):
+            with suppress(FileNotFoundError):  # compaction has just replaced it
+                size += segment.stat().st_size
+        return size
+
+    def metrics(self) -> dict[str, float]:
+        families = text_string_to_metric_families(self._get("metrics"))
+        return {sample.name: sample.value for family in families for sample in family.samples}
+
+    def drained(self, kafka: Outside) -> dict[str, int]:
+        """The records that each summary stands for, once all windows are closed."""
+        command([STREAMKIT, "run", self._path, "--drain"])
+        lines = kafka.lines(self._sink)
+        return {name: sum(line["count"] for line in lines if line["summary"] == name) for name in self._names}
+
+    def _get(self, route: str) -> str | None:
+        assert self.process.poll() is None, self._path.with_suffix(".log").read_text()
+        with suppress(OSError), urlopen(f"http://{self._listen}/{route}", timeout=60) as reply:
+            return reply.read().decode()
+
+
+def feed(servers: str, done: Event, keys: int, each_second: int, life: int) -> tuple[int, int]:
+    """The numbers of records and of keys that were sent. Each key speaks for `life` seconds, and never again."""
+
+    async def send() -> tuple[int, int]:
+        rng, began, rounds, oldest = np.random.default_rng(0), time.monotonic(), 0, 0
+        async with AIOKafkaProducer(bootstrap_servers=servers, enable_idempotence=True, linger_ms=50) as producer:
+            while not done.is_set():
+                oldest, now = rounds * keys // (each_second * life), time.time_ns() // 10**6
+                for key, (v, w) in enumerate(rng.normal(size=(keys, 2)).tolist(), oldest):
+                    await producer.send(SOURCE, b'{"ts":%d,"v":%.3f,"w":%.3f}' % (now, v, w), b"device-%d" % key)
+                rounds += 1
+                await asyncio.sleep(began + rounds / each_second - time.monotonic())
+        return rounds * keys, oldest + keys
+
+    return asyncio.run(send())
