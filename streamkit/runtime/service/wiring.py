@@ -13,6 +13,7 @@ from streamkit.api import StreamkitError
 from streamkit.config.pipeline import Pipeline
 from streamkit.config.sections import Sink
 from streamkit.runtime.pool import Pool
+from streamkit.runtime.service.memory import trim_often
 from streamkit.runtime.service.outlets import Outlets
 from streamkit.runtime.service.shared import Shared
 from streamkit.runtime.service.supervisor import Supervisor
@@ -33,6 +34,7 @@ async def run_service(pipeline: Pipeline, signals: AsyncIterator[int], *, drain:
     service = _Service(pipeline, drain=drain, skip_gap=skip_gap)
     async with anyio.create_task_group() as background:
         background.start_soon(_stop_on_signal, signals, service)
+        background.start_soon(trim_often)
         await background.start(service.monitor.serve)
         await service.run()
         background.cancel_scope.cancel()

@@ -1,0 +1,18 @@
+"""Returns freed memory to the system. glibc does so only at the top of a heap, so a service's footprint would creep."""
+
+import ctypes
+import platform
+
+import anyio
+from anyio.to_thread import run_sync
+
+_TRIM_SECONDS = 20
+
+
+async def trim_often(seconds: float = _TRIM_SECONDS) -> None:
+    if platform.libc_ver()[0] != "glibc":
+        return
+    trim = ctypes.CDLL(None).malloc_trim
+    while True:
+        await anyio.sleep(seconds)
+        await run_sync(trim, ctypes.c_size_t(0))

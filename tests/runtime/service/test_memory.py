@@ -1,0 +1,27 @@
+import platform
+
+import anyio
+import pytest
+from prometheus_client import REGISTRY
+
+from streamkit.runtime.service.memory import trim_often
+
+MB = 1 << 20
+
+
+def resident():
+    return REGISTRY.get_sample_value("process_resident_memory_bytes")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+async def test_memory_freed_between_blocks_in_use_goes_back_to_the_system():
+    blocks = [b"x" * (MB // 16) for _ in range(2048)]
+    del blocks[::2]
+    before = resident()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(trim_often, 0.01)
+        with anyio.move_on_after(30):
+            while resident() > before - 40 * MB:  # noqa: ASYNC110
+                await anyio.sleep(0.01)
+        tasks.cancel_scope.cancel()
+    assert resident() <= before - 40 * MB
