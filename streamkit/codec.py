@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec.msgpack import Ext
 
-from streamkit.api import Chunk
+from streamkit.api import Chunk, UsageError
 
 FORMAT_VERSION = 1
 _MARK = b"SKIT"
@@ -25,6 +25,11 @@ Fetch = Callable[[str], bytes]
 
 class DamagedStateError(ValueError):
     """The bytes are not state that this release can read."""
+
+
+def unreadable_state(cause: object) -> UsageError:
+    """What the operator of a pipeline is told."""
+    return UsageError(f"cannot read the stored state: {cause}; `streamkit reset` starts anew")
 
 
 def seal(state: Any, set_aside: SetAside | None = None) -> bytes:

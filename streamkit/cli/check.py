@@ -24,4 +24,4 @@ def check(
         list_files(pipeline)  # refuses those that would take in the output
     summaries = ", ".join(f"{spec.name} ({spec.kind.name})" for spec in pipeline.summaries.values())
     print(f"{file} is valid. It has {counted(len(pipeline.summaries), 'summary')}: {summaries}.")
-    print(describe(pipeline, follow or bool(pipeline.source.kafka)))
+    print(f"It writes {describe(pipeline, follow or bool(pipeline.source.kafka))}.")

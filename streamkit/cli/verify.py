@@ -7,6 +7,7 @@ import typer
 
 from streamkit.cli.arguments import PipelineFile
 from streamkit.cli.words import counted
+from streamkit.rounding import up
 
 _SHOWN = 20
 
@@ -39,7 +40,7 @@ def verify(
             true, certified = findings.tightest[name]
             print(
                 f"{name}: {counted(findings.checked[name], 'certificate')} checked, none broken. "
-                f"The largest true error is {true:.6g}, certified as at most {certified:.6g}."
+                f"The largest true error is {up(true, 6)}, certified as at most {up(certified, 6)}."
             )
         else:
             print(

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import SECOND, Query, UsageError
+from streamkit.api import SECOND, Query
 from streamkit.batch import Batch, Column, Indexes, Texts
-from streamkit.codec import DamagedStateError, seal, unseal
+from streamkit.codec import DamagedStateError, seal, unreadable_state, unseal
 from streamkit.config.pipeline import Pipeline, SummarySpec
 from streamkit.engine.desk import Desk
 from streamkit.engine.groups import Groups
@@ -43,7 +43,7 @@ class LiveEngine:
         try:
             self._silence = unseal(stored["task"])["silence"] if "task" in stored else np.zeros(1, np.int64)
         except DamagedStateError as error:
-            raise UsageError(f"cannot read the stored state: {error}; `streamkit reset` starts anew") from error
+            raise unreadable_state(error) from error
         for state in self._keys.values():
             for name, track in list(state.tracks.items()):
                 if track.spec is not pipeline.summaries.get(name):

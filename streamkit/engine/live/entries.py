@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from streamkit.api import UsageError
-from streamkit.codec import DamagedStateError, seal, unseal
+from streamkit.codec import DamagedStateError, seal, unreadable_state, unseal
 from streamkit.config.pipeline import Pipeline, SummarySpec
 from streamkit.config.problems import checked_settings
 from streamkit.config.sections import Range
@@ -77,7 +77,7 @@ class Entries:
                     yield self._read_key(name, stored)
         except (DamagedStateError, KeyError) as error:
             cause = f"the entry {error} is absent" if isinstance(error, KeyError) else error
-            raise UsageError(f"cannot read the stored state: {cause}; `streamkit reset` starts anew") from error
+            raise unreadable_state(cause) from error
 
     def write(self, key: str | None, state: KeyState | None, changes: Changes) -> None:
         """Adds what makes the store match `state`, which is `None` for a key that was forgotten."""

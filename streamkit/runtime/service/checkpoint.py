@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from streamkit.api import UsageError
 from streamkit.api.times import format_duration
-from streamkit.codec import DamagedStateError, seal, unseal
+from streamkit.codec import DamagedStateError, seal, unreadable_state, unseal
 from streamkit.config.pipeline import Pipeline
 from streamkit.config.source import KAFKA_KEY
 from streamkit.topics.live import Positions
@@ -66,7 +66,7 @@ def _unsealed(stored: Mapping[str, bytes]) -> dict[str, Any]:
         content: dict[str, Any] = unseal(stored[ENTRY])
     except (KeyError, DamagedStateError) as error:
         cause = "it has no checkpoint" if isinstance(error, KeyError) else error
-        raise UsageError(f"cannot read the stored state: {cause}; `streamkit reset` starts anew") from error
+        raise unreadable_state(cause) from error
     if content["version"] > VERSION:
         raise UsageError("the stored state is from a newer streamkit; upgrade, or start anew with `streamkit reset`")
     return content
