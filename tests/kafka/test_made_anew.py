@@ -37,6 +37,21 @@ def without_topic_ids():
     identity._Question.API_VERSION = 1000
 
 
+def with_a_broker_that_knows_one_partition():
+    async def one(client, topic):
+        return 1
+
+    source.source_partitions = one
+
+
+def test_a_broker_that_has_not_heard_of_a_new_partition_shows_no_gap(lab):
+    lab.prepare(partitions=2, key="k").send(lab.readings(30))
+    lab.drain()
+    lab.send(lab.readings(10))
+    lab.start("--drain", "--skip-gap", prepare=with_a_broker_that_knows_one_partition).ends()
+    assert counted(lab) == 40
+
+
 @pytest.mark.parametrize(("key", "partitions"), [("kafka.key", 2), ("k", 2), ("k", 1)])
 def test_one_that_has_grown_past_the_stored_offsets_is_a_gap(lab, key, partitions):
     lab.prepare(partitions=2, key=key).send(lab.readings(30))

@@ -197,6 +197,8 @@ class KafkaTasks:
 
     async def _in_present_topic(self, client: Client, task: int, positions: Positions) -> Positions:
         """No offset holds in a topic that was made anew. Where ids are not known, only a lost partition shows one."""
+        if self._topic_id and positions.get("topic_id") == self._topic_id:
+            return positions  # though a broker may not have heard of the newest partitions
         topic, last = self.config.topic, max(map(int, positions["offsets"]), default=0)
         if last >= self._partitions and last >= await source_partitions(client, topic):
             gap = f"a gap in partition {last} of {topic}: it no longer exists, so the topic was made anew"
