@@ -29,7 +29,7 @@ PEERS = ROOT / "benchmarks/peers"
 WORK = "Hourly `max-error`, 16 buckets, 3 M records, 100 keys, Kafka to Kafka, exactly once"
 RECORDS, KEYS = 3_000_000, 100
 MANY_KEYS = 10_000
-SLOW_KEYS, SLOW_SECONDS = 5000, 40
+SLOW_KEYS, SLOW_SECONDS = (1000, 10_000), 60
 _COST = {"lower_is_better": True, "section": "growth"}
 
 Extremes = list[tuple[str, float, float, int]]
@@ -55,7 +55,7 @@ def run() -> Iterator[Figure]:
         yield speed(f"{WORK}, two replicas", "one replica, on the same cores", two, ours, None, None)
         yield speed(f"{WORK}, `key` a field, so one task", "`key: kafka.key`", single, ours, None, None)
         yield from _costs(Path(name), cluster.servers, one.cpu_seconds)
-        yield _slow_keys(Path(name), cluster.servers)
+    yield from map(_slow_keys, SLOW_KEYS)
 
 
 def _costs(folder: Path, servers: str, whole: float) -> Iterator[Figure]:
@@ -70,13 +70,14 @@ def _costs(folder: Path, servers: str, whole: float) -> Iterator[Figure]:
     yield Figure(f"{work}: µs of CPU to open, store and close a window", "", 1e6 * window, detail=detail, **_COST)
 
 
-def _slow_keys(folder: Path, servers: str) -> Figure:
-    """For sizing: a service that keeps up with many keys, of which each speaks once a second."""
-    kafka, done = Outside(servers), Event()
-    kafka.create(SOURCE, PARTITIONS)
-    service = Service(folder, servers, "slow", "1h", {"shape": {"type": "max-error", "value": "v", "buckets": 16}})
-    with ThreadPoolExecutor(1) as threads:
-        feeding = threads.submit(feed, servers, done, SLOW_KEYS, 1, 86_400)
+def _slow_keys(keys: int) -> Figure:
+    """For sizing: one replica, and keys that each speak once a second. With more keys it commits less often."""
+    with TemporaryDirectory() as name, Cluster(Path(name), fast=True) as cluster, ThreadPoolExecutor(1) as threads:
+        kafka, done = Outside(cluster.servers), Event()
+        kafka.create(SOURCE, PARTITIONS)
+        shape = {"type": "max-error", "value": "v", "buckets": 16}
+        service = Service(Path(name), cluster.servers, "slow", "1h", {"shape": shape})
+        feeding = threads.submit(feed, cluster.servers, done, keys, 1, 86_400)
         try:
             service.start()
             time.sleep(SLOW_SECONDS / 2)
@@ -86,11 +87,19 @@ def _slow_keys(folder: Path, servers: str) -> Figure:
         finally:
             done.set()
             service.stop()
-    assert service.drained(kafka) == {"shape": feeding.result()[0]}, "records were lost or repeated"
-    cpu, records = (after[name] - before[name] for name in ("process_cpu_seconds_total", "streamkit_records_total"))
-    detail = f"{SLOW_KEYS:,} keys: {cpu / SLOW_SECONDS:.2g} cores, {records / SLOW_SECONDS:,.0f} records a second"
-    work = "Kafka to Kafka, `max-error`: µs of CPU for a second in which a key speaks"
-    return Figure(work, "", 1e6 * cpu / records, detail=detail, **_COST)
+        assert service.drained(kafka) == {"shape": feeding.result()[0]}, "records were lost or repeated"
+    cpu, records, commits = (
+        after[name] - before[name]
+        for name in ("process_cpu_seconds_total", "streamkit_records_total", "streamkit_commit_seconds_count")
+    )
+    between = SLOW_SECONDS * PARTITIONS / commits
+    assert records > keys * (SLOW_SECONDS - 2 * between - 2), "the service or its producer did not keep up"
+    detail = (
+        f"{cpu / SLOW_SECONDS:.2g} cores, {after['process_resident_memory_bytes'] / 1e6:.0f} MB, "
+        f"a commit every {between:.2g} s"
+    )
+    work = f"Kafka to Kafka, `max-error`: µs of CPU for a second in which one of {keys:,} keys speaks"
+    return Figure(work, "", 1e6 * cpu / (keys * SLOW_SECONDS), detail=detail, **_COST)
 
 
 class _Bench:
