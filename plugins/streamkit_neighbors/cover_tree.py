@@ -59,6 +59,7 @@ class Snapshot:
         k = _count("k", k)
         ask = asks.nearest(self._embedded(points), k)
         self._index.answer(ask)
+        self._index.remember(ask, k)
         return ask.distances.reshape(-1, k), self._index.ids_of(ask.rows).reshape(-1, k)
 
     def query_radius(self, points: Any, radius: float) -> tuple[list[Array], list[Array]]:

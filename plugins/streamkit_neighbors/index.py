@@ -17,8 +17,9 @@ from streamkit_neighbors.tree.blocks import NarrowTree, Tree, empty_tree, nanose
 from streamkit_neighbors.tree.conflicts import Group
 from streamkit_neighbors.tree.crew import crew_for
 from streamkit_neighbors.tree.delete import delete_rows
-from streamkit_neighbors.tree.insert import PLAN, insert_group, join_twins, shuffle
+from streamkit_neighbors.tree.insert import PLAN, insert_located, join_twins, locate, shuffle
 from streamkit_neighbors.tree.layout import laid_out
+from streamkit_neighbors.tree.recall import Answers, recall
 from streamkit_neighbors.tree.search import answer_all, find_places
 
 SMALL = 256
@@ -28,6 +29,8 @@ FEW_GAPS = 300
 _SMALL_IN_PYTHON = 32
 _FIRST_GROUP = 32
 _SAMPLE = 32
+_MOST_REMEMBERED = 2**18
+"""Numbers: the coordinates of the last queries, and their answers."""
 _PATIENCE = 3
 """After this many batches of queries in a row that a scan had to finish, the tree is given up. So are leaves."""
 _NEVER = 2**62
@@ -52,6 +55,8 @@ class Index:
         self.ids = np.empty(0, np.int64)
         self.tree: Tree | None = None
         self._tiles = Tiles()
+        self._answers: Answers | None = None
+        """To the last queries, until a row comes, goes or moves."""
         self._readers: weakref.WeakSet[Index] = weakref.WeakSet()
         self._next_try = 0
         """No tree is built before this id comes."""
@@ -105,8 +110,10 @@ class Index:
         start, stop = self.rows.stop, self.rows.stop + added
         self.rows.points[start:stop] = points
         self.ids[start:stop] = np.arange(self.next_id, self.next_id + added)
+        answers, self._answers = self._answers, None
         if tree := self._take_tree():
-            self.tree = self._grown(tree, np.arange(start, stop), self.count)
+            nearest = answers.rows if answers and np.array_equal(answers.points, points) else None
+            self.tree = self._grown(tree, np.arange(start, stop), self.count, nearest)
         elif self._may_build(self.count + added):
             self.tree = self._built(np.concatenate([self.live_rows(), np.arange(start, stop)]))
         self.rows = self.rows._replace(stop=stop)
@@ -115,7 +122,7 @@ class Index:
 
     def delete(self, rows: Array) -> None:
         """Takes distinct live rows, at least one. If the metric raises, none is deleted."""
-        left = self.count - len(rows)
+        left, self._answers = self.count - len(rows), None
         if len(rows) > left:
             self.tree = None
             if self._may_build(left):
@@ -179,6 +186,12 @@ class Index:
             todo = self._try_leaves(ask, todo)
         if len(todo):
             self.measured += scan(self.space, self.rows, self._tiles, ask, todo)
+
+    def remember(self, ask: Ask, k: int) -> None:
+        """Keeps the `k` nearest of all rows to each query, in case these points are inserted next."""
+        is_of_use = self.tree and not callable(self.space) and 1 < k <= self.count and len(ask.points) <= self.count
+        if is_of_use and ask.points.size + ask.rows.size <= _MOST_REMEMBERED:
+            self._answers = Answers(ask.points.copy(), ask.rows.reshape(-1, k))
 
     def _try_leaves(self, ask: Ask, todo: Array) -> Array:
         """Leaves answer a sample, and the rest if they beat both tree and scan. Returns the queries that are left."""
@@ -282,17 +295,29 @@ class Index:
         points = self.rows.points
         return self._grown(empty_tree(self.space, points, len(rows)), rows, 0)
 
-    def _grown(self, tree: Tree, rows: Array, held: int) -> Tree | None:
-        """Shuffles ascending rows, and inserts them in groups of growing size. Gives up once that costs too much."""
+    def _grown(self, tree: Tree, rows: Array, held: int, nearest: Array | None = None) -> Tree | None:
+        """Shuffles ascending rows, and inserts them in groups of growing size. Gives up once that costs too much.
+
+        `nearest` has, for each of these rows, the nearest rows of the tree.
+        """
         points, first, total = self.rows.points, int(rows[0]), held + len(rows)
         plans = np.empty(rows[-1] + 1 - first, PLAN)
         shuffle(rows, plans, self.next_id)
         done, size = 0, _FIRST_GROUP
+        if nearest is not None:
+            batch, each = Group(rows, plans, first), self._gaps_per_point * nanoseconds_per_gap(points)
+            is_one_group, measured = recall(self.space, tree, batch, nearest, each)
+            self.measured += measured
+            if is_one_group:
+                tree, measured, _ = insert_located(self.space, tree, batch, len(rows) * each)
+                self.measured, done = self.measured + measured, len(rows)
         while done < len(rows):
             group = rows[done : done + max(1, min(held + done, size))]
             group, places = self._in_tree_order(tree, points, group, np.full(len(group), -1, np.int32))
             time = len(group) * self._gaps_per_point * nanoseconds_per_gap(points)
-            tree, measured, conflicts = insert_group(self.space, tree, Group(group, plans, first), places, time)
+            located = locate(self.space, tree, Group(group, plans, first), places, time)
+            tree, measured, conflicts = insert_located(self.space, tree, Group(group, plans, first), time)
+            measured += located
             self.measured += measured
             self._gaps_per_point = measured / len(group)
             if len(group) >= _FIRST_GROUP and self._gaps_per_point > self._affordable(total, len(rows)):
@@ -316,7 +341,7 @@ class Index:
             new_rows = np.cumsum(old.deleted_at[: old.stop] > old.version) - 1
             self.tree, self._readers = laid_out(self.tree, points, new_rows, len(live) // 4), weakref.WeakSet()
         self.rows, self.ids = Rows(points, np.full(capacity, _NEVER), old.version, 0, len(live)), ids
-        self._tiles, self._leaves = Tiles(), None
+        self._tiles, self._leaves, self._answers = Tiles(), None, None
 
 
 def _sampled(todo: Array) -> tuple[Array, Array]:

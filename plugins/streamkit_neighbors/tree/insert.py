@@ -1,5 +1,7 @@
 """Inserts one group of a batch: find each point's cover, find the conflicts, and let independent sets of them win."""
 
+from typing import Any
+
 import numpy as np
 
 from streamkit_neighbors.native import Array, claim, entry, inlined, int64
@@ -42,15 +44,16 @@ def shuffle(rows: Array, plans: Array, seed: int) -> None:
         plans[rows[at] - first]["rank"] = at
 
 
-def insert_group(space: Space, tree: Tree, group: Group, places: Array, nanoseconds: float) -> tuple[Tree, int, int]:
-    """Gives the tree, in larger arrays if need be, the number of gaps measured, and the number of conflicts.
+def locate(space: Space, tree: Tree, group: Group, places: Array, nanoseconds: float) -> int:
+    """Plans each point under its nearest cover, and gives the gaps measured. `places` has a slot near each, or -1."""
+    search = runnable(_locate, space)
+    return spread(space, nanoseconds, lambda at: search(space, tree, group, places, crew_for(space, tree), at))
 
-    `places` has a slot near each point of the group, or -1.
-    """
+
+def insert_located(space: Space, tree: Tree, group: Group, nanoseconds: float) -> tuple[Tree, int, int]:
+    """Gives the tree, in larger arrays if need be, the number of gaps measured, and the number of conflicts."""
     tree = tree.with_room(len(group.rows))
-    locate = runnable(_locate, space)
-    measured = spread(space, nanoseconds, lambda at: locate(space, tree, group, places, crew_for(space, tree), at))
-    measured += runnable(_attach, space)(space, tree, group)
+    measured = runnable(_attach, space)(space, tree, group)
     conflicts, gaps = find_conflicts(space, tree, group, nanoseconds / 2)
     if len(conflicts):
         _choose_winners(group.plans, group.first, conflicts)
@@ -60,6 +63,12 @@ def insert_group(space: Space, tree: Tree, group: Group, places: Array, nanoseco
         tree = tree.with_room(len(waiters))
         measured += runnable(_move_losers, space)(space, tree, losers)
     return tree, measured + gaps, len(conflicts)
+
+
+@inlined
+def plan_under(plan: Any, parent: int, apart: float) -> None:
+    plan["parent"], plan["gap"], plan["waited"] = parent, apart, 0
+    plan["level"] = TOP if parent < 0 else level_below(apart) if apart else 0
 
 
 @entry
@@ -72,9 +81,7 @@ def _locate(space: Space, tree: Tree, group: Group, places: Array, crew: Crew, c
             enlist(crew, w, group.rows[at + w], places[at + w], np.inf, 0.0)
         measured += find_nearest(space, COVERS, tree, crew, count)
         for walker in crew.walkers[:count]:
-            plan, parent, apart = group.plans[walker["point"] - group.first], walker["best"], walker["bound"]
-            plan["parent"], plan["gap"], plan["waited"] = parent, apart, 0
-            plan["level"] = TOP if parent < 0 else level_below(apart) if apart else 0
+            plan_under(group.plans[walker["point"] - group.first], walker["best"], walker["bound"])
         at = claim(cursor, CREW)
     return measured
 
