@@ -30,7 +30,7 @@ _SMALL_IN_PYTHON = 32
 _FIRST_GROUP = 32
 _SAMPLE = 32
 _MOST_REMEMBERED = 2**18
-"""Numbers: the coordinates of the last queries, and their answers."""
+"""Answers to the last queries."""
 _PATIENCE = 3
 """After this many batches of queries in a row that a scan had to finish, the tree is given up. So are leaves."""
 _NEVER = 2**62
@@ -189,8 +189,8 @@ class Index:
 
     def remember(self, ask: Ask, k: int) -> None:
         """Keeps the `k` nearest of all rows to each query, in case these points are inserted next."""
-        is_of_use = self.tree and not callable(self.space) and 1 < k <= self.count and len(ask.points) <= self.count
-        if is_of_use and ask.points.size + ask.rows.size <= _MOST_REMEMBERED:
+        is_of_use = isinstance(self.tree, NarrowTree) and 1 < k <= self.count and len(ask.points) <= self.count
+        if is_of_use and len(ask.rows) <= _MOST_REMEMBERED:
             self._answers = Answers(ask.points.copy(), ask.rows.reshape(-1, k))
 
     def _try_leaves(self, ask: Ask, todo: Array) -> Array:

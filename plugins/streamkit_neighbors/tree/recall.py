@@ -25,7 +25,8 @@ class Answers(NamedTuple):
 def recall(space: Space, tree: Tree, batch: Group, nearest: Array, nanoseconds_each: float) -> tuple[bool, int]:
     """Locates a whole batch. Says whether it can go in as one group, and gives the gaps measured.
 
-    It can if few of its points share a cover, since conflicts are then few too.
+    It can if few of its points share a cover, since conflicts are then few too. That holds only in a narrow tree:
+    in many dimensions, points that each have a cover of their own can all be near each other.
     """
     left = np.empty(len(nearest), np.int64)
     count, measured = _cover_all(space, tree, batch, nearest, left)
