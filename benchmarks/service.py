@@ -1,6 +1,5 @@
-"""A running Kafka service, and live readings for it."""
+"""A running service that reads Kafka."""
 
-import asyncio
 import json
 import os
 import re
@@ -8,20 +7,14 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
-from threading import Event
 from typing import Any
 from urllib.request import urlopen
 
-import numpy as np
-import polars as pl
 from prometheus_client.parser import text_string_to_metric_families
 
+import streamkit
 from benchmarks.harness import STREAMKIT, command
 from deploy.kafka.broker import HOST, free_ports
-from streamkit.connectors.kafka.admin import Topic
-from streamkit.connectors.kafka.client import Cluster
-from streamkit.connectors.kafka.producer import batches_for, producing
-from streamkit.connectors.kafka.settings import KafkaSettings
 from tests.folder import eventually
 from tests.kafka.outside import Outside
 
@@ -29,11 +22,12 @@ SOURCE, PARTITIONS = "readings", 4
 
 
 class Service:
-    """One replica of a pipeline from `SOURCE` to a topic, with these further `sections`."""
+    """One replica of a pipeline from `SOURCE` to a topic, or to the archive that these further `sections` name."""
 
     def __init__(self, folder: Path, servers: str, name: str, sections: dict[str, Any]) -> None:
         self.process: subprocess.Popen[bytes] | None = None
         self._path, self._sink = folder / f"{name}.yaml", f"{name}.out"
+        self._archive = folder / sections["sink"]["file"] if "sink" in sections else None
         self._listen, self._names = f"{HOST}:{free_ports(1)[0]}", list(sections["summaries"])
         pipeline = {
             "name": name,
@@ -65,13 +59,17 @@ class Service:
         """The most memory that the running process has had, on Linux."""
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[0])
 
-    def topic_bytes(self) -> int:
-        """Of the state, on the broker's disk."""
-        size = 0
-        for segment in self._path.parent.glob(f"0/data/{self._path.stem}.state-*/*.log"):
-            with suppress(FileNotFoundError):  # compaction has just replaced it
-                size += segment.stat().st_size
+    def stored_bytes(self) -> int:
+        """The size of the state on disk, in the broker's topic or in the local folder."""
+        size, name = 0, self._path.stem
+        for file in self._path.parent.glob(f".streamkit/{name}/*" if self._archive else f"0/data/{name}.state-*/*.log"):
+            with suppress(FileNotFoundError):  # Compaction has just replaced it.
+                size += file.stat().st_size
         return size
+
+    def files(self) -> int:
+        """The number of files in the archive."""
+        return len(list(self._archive.iterdir())) if self._archive else 0
 
     def metrics(self) -> dict[str, float]:
         families = text_string_to_metric_families(self._get("metrics"))
@@ -81,7 +79,9 @@ class Service:
         """The records that each summary stands for, once all windows are closed."""
         command([STREAMKIT, "run", self._path, "--drain"])
         counts = dict.fromkeys(self._names, 0)
-        for line in kafka.lines(self._sink):
+        if self._archive:
+            return {name: sum(streamkit.query(self._archive, summary=name)["count_low"].to_pylist()) for name in counts}
+        for line in (line for line in kafka.lines(self._sink) if line["final"]):
             result = line["result"]
             counts[line["summary"]] += line["count"] if "count" in line else result["last"] - result["first"] + 1
         return counts
@@ -90,26 +90,3 @@ class Service:
         assert self.process.poll() is None, self._path.with_suffix(".log").read_text()
         with suppress(OSError), urlopen(f"http://{self._listen}/{route}", timeout=60) as reply:
             return reply.read().decode()
-
-
-def feed(servers: str, done: Event, keys: int, each_second: int, life: int) -> tuple[int, int]:
-    """The numbers of records and of keys that were sent. Each key speaks for `life` seconds, and never again.
-
-    The connector's own producer sends them, since aiokafka's would need a core of its own for 100,000 a second.
-    """
-
-    async def send() -> tuple[int, int]:
-        rng, began, rounds, oldest = np.random.default_rng(0), time.monotonic(), 0, 0
-        topic, walks = Topic(SOURCE, PARTITIONS, 10**6, compacted=False), np.zeros((2, keys))
-        async with producing(Cluster(KafkaSettings(servers=servers), patient=False)) as producer:
-            while not done.is_set():
-                oldest, now = rounds * keys // (each_second * life), time.time_ns() // 10**6
-                walks += rng.normal(size=walks.shape)
-                names = "device-" + pl.int_range(oldest, oldest + keys, eager=True).cast(pl.String)
-                values = pl.DataFrame({"ts": now, "v": walks[0].round(3), "w": walks[1].round(3)}).to_struct()
-                await producer.send(batches_for(topic, names.to_arrow(), values.struct.json_encode().to_arrow()))
-                rounds += 1
-                await asyncio.sleep(began + rounds / each_second - time.monotonic())
-        return rounds * keys, oldest + keys
-
-    return asyncio.run(send())
