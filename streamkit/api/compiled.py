@@ -18,9 +18,14 @@ def kernel(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]
     import numba
 
     from streamkit.api.kernel_cache import cache_for
+    from streamkit.api.kernel_compiler import Compiler, Kernel
 
     def compile_(function: F) -> F:
-        compiled = numba.njit(**{"nogil": True, "error_model": "numpy", **options, "cache": False})(function)
+        if numba.config.DISABLE_JIT:
+            return function
+        defaults = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": Compiler}
+        compiled = numba.njit(**defaults | options | {"cache": False})(function)
+        compiled.__class__ = Kernel
         if options.get("cache", True):
             compiled._cache = cache_for(function)
         return cast("F", compiled)

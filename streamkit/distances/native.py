@@ -18,14 +18,15 @@ from numba.extending import overload
 from numpy.typing import DTypeLike, NDArray
 
 from streamkit.api import kernel
+from streamkit.api.kernel_compiler import Callee, Compiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 Array = NDArray[Any]
 
 int64 = cast("Callable[[Any], int]", np.int64)
-"""Widens an integer, so that a step is compiled once and not for each type and constant that it is given."""
+"""Widens an integer, so that a step is compiled once and not for each type that it is given."""
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
 _WORTH_A_THREAD = 100_000
 """The nanoseconds of work that justify one more thread: a few times what it takes to wake one."""
 
@@ -37,7 +38,7 @@ def entry(function: F) -> F:
 
 def compile_by_types(plain: Callable[..., Any], choose: Callable[..., Any], **options: Any) -> None:
     """Where compiled code calls `plain`, it gets the function that `choose` returns for the arguments' numba types."""
-    chosen = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True, **options}
+    chosen = {**_OPTIONS, "pipeline_class": Compiler, "forceinline": True, **options}
     overload(plain, jit_options=chosen, strict=False)(choose)
 
 
@@ -45,7 +46,7 @@ def compiled_as(plain: Callable[..., Any], **options: Any) -> Callable[[F], F]:
     """Where compiled code calls `plain`, it gets the decorated function instead."""
 
     def register(function: F) -> F:
-        compile_by_types(plain, lambda *_: function, **options)
+        Callee(function, {**_OPTIONS, "forceinline": True, **options}).stand_for(plain)
         return function
 
     return register
