@@ -15,9 +15,11 @@ from streamkit.api import (
     Cell,
     Certificate,
     Invalid,
+    ItemLists,
     ManySeries,
     Read,
     Row,
+    RowColumns,
     Settings,
     State,
     StreamkitError,
@@ -33,7 +35,7 @@ _PIPELINE_KEYS = ("type", "where", "overrides")
 _CLASS_METHODS = (
     "validate", "writes_summaries", "errors", "merge_results", "flatten", "flat_columns", "plot",
     "buffering", "summarize_many", "migrate", "migrate_copy", "migrate_shared", "unflatten", "findings",
-    "bounds", "unpack", "tuner", "advice",
+    "bounds", "unpack", "tuner", "advice", "flatten_many",
 )  # fmt: skip
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 """How MessagePack begins a NaN or an infinity. Other bytes match by chance, which costs only a closer look."""
@@ -169,6 +171,23 @@ def validated_buffering(buffering: object, *, bulk: bool) -> Buffering:
     return buffering
 
 
+def validated_row_columns(rows: RowColumns) -> RowColumns:
+    positions = rows.positions
+    if not _is_array(positions, np.size(positions), "int64") or (positions[1:] <= positions[:-1]).any():
+        raise ContractError("the positions of a RowColumns must be an ascending array of int64")
+    _validate_columns(rows.columns, len(positions))
+    return rows
+
+
+def validated_flat_lists(lists: object, count: int) -> ItemLists:
+    if not isinstance(lists, ItemLists):
+        raise ContractError(f"flatten_many() must return an ItemLists or None, not {_kind_of(lists)}")
+    _validate_columns({"flat rows": lists}, count)
+    if not np.diff(lists.offsets).all():
+        raise ContractError("flatten_many() must give at least one flat row for each row")
+    return lists
+
+
 def validated_rows(rows: Iterable[Row]) -> list[Row]:
     if isinstance(rows, Row):
         raise ContractError("a single Row must be put in a list")
@@ -233,8 +252,30 @@ def _faults_of_type(declared: type[Summarizer[Any] | ThresholdAlgorithm[Any]]) -
             yield "needs an alpha of at least 1"
 
 
-def _validate_array(name: str, array: object, length: int, *types: str) -> None:
-    if not (isinstance(array, np.ndarray) and array.shape == (length,) and array.dtype.name in types):
+def _is_array(array: object, length: int, *types: str) -> bool:
+    return isinstance(array, np.ndarray) and array.shape == (length,) and any(array.dtype == each for each in types)
+
+
+def _validate_columns(columns: Mapping[str, Any], length: int) -> None:
+    """Checks the columns of a `RowColumns` or of an `ItemLists`."""
+    if not columns:
+        raise ContractError("a RowColumns and an ItemLists each need at least one column")
+    for name, column in columns.items():
+        if isinstance(column, ItemLists):
+            offsets = column.offsets
+            if not _is_array(offsets, length + 1, "int64") or offsets[0] or (offsets[1:] < offsets[:-1]).any():
+                raise ContractError(f"the offsets of {name!r} must be {length + 1} of int64 from 0 on that never fall")
+            _validate_columns(column.columns, offsets[-1])
+        elif not _is_array(column, length, "int64", "float64", "object"):
+            raise ContractError(f"the column {name!r} must be an array of {length} of int64, float64 or object")
+        elif column.dtype == object:
+            _validate_results([{name: column.tolist()}])
+        elif not np.ma.filled(np.isfinite(column), True).all():
+            raise ContractError(f"the column {name!r} must be finite")
+
+
+def _validate_array(name: str, array: Any, length: int, *types: str) -> None:
+    if not _is_array(array, length, *types):
         raise ContractError(f"the {name} of a Summaries must be an array of {length} of {' or '.join(types)}")
     if not np.ma.filled(np.isfinite(array), True).all():
         raise ContractError(f"the {name} of a Summaries must be finite")

@@ -1,8 +1,9 @@
 """What a summarizer gives (summaries with certificates, rows, and its state), and what a sink gets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -122,6 +123,72 @@ class Row(NamedTuple):
     result: Result
 
 
+class ItemLists(NamedTuple):
+    """Many lists of dicts, in columns. List `i` has a dict for each index from `offsets[i]` up to `offsets[i + 1]`."""
+
+    offsets: NDArray[np.int64]
+    columns: dict[str, NDArray[Any]]
+    """The fields of the dicts, in their written order. Each is int64, float64, or objects that JSON can hold.
+
+    A masked number is written as `None`.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class RowColumns:
+    """Many rows, in columns. They are checked, sent between processes and written with no dict for each of them.
+
+    >>> near = ItemLists(np.array([0, 0, 1]), {"distance": np.array([0.5])})
+    >>> rows = RowColumns(np.array([7, 8]), {"name": np.array(["a", None]), "near": near})
+    >>> list(rows)[1]
+    Row(position=8, result={'name': None, 'near': [{'distance': 0.5}]})
+    """
+
+    positions: NDArray[np.int64]
+    """They ascend."""
+    columns: dict[str, NDArray[Any] | ItemLists]
+    """The fields of the results, in their written order. An array is as a column of `ItemLists`."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(Row, self.positions.tolist(), self.results)
+
+    @cached_property
+    def results(self) -> list[Result]:
+        """The result of each row. NumPy's numbers and arrays among the objects become Python's."""
+        structs = as_structs(self.columns, 0, len(self))
+        results: list[Result] = msgspec.to_builtins(structs, builtin_types=[bytes], enc_hook=lambda own: own.tolist())
+        return results
+
+
+def as_structs(columns: Mapping[str, NDArray[Any] | ItemLists], start: int, stop: int) -> list[Any]:
+    """The entries of some columns as objects that msgspec encodes as it would their dicts, and that cost far less."""
+
+    def values(column: NDArray[Any] | ItemLists) -> Any:
+        if isinstance(column, np.ndarray):
+            return column[start:stop].tolist()
+        offsets = column.offsets[start : stop + 1]
+        items, bounds = as_structs(column.columns, offsets[0], offsets[-1]), (offsets - offsets[0]).tolist()
+        return map(items.__getitem__, map(slice, bounds, bounds[1:]))
+
+    return list(map(_struct_with(*columns), *map(values, columns.values())))
+
+
+@lru_cache(256)
+def _struct_with(*fields: str) -> Any:
+    names = {f"field{index}": field for index, field in enumerate(fields)}  # A field need not be an identifier.
+    return msgspec.defstruct("Entry", list(names), rename=names, gc=False)
+
+
+class RowAt(msgspec.Struct, gc=False):
+    """A reference to one of some `RowColumns`, which stands for its result until that is needed."""
+
+    rows: RowColumns
+    index: int
+
+
 class Advice(NamedTuple):
     """What `tune` shows of one series, or of several that are to share their settings."""
 
@@ -172,6 +239,8 @@ class OutputRecord(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     @property
     def result(self) -> Result:
         content = self.content
+        if type(content) is RowAt:
+            return content.rows.results[content.index]
         return content.summaries.result(content.index) if type(content) is SummaryAt else content
 
     def as_dict(self) -> dict[str, Any]:

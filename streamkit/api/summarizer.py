@@ -11,7 +11,7 @@ from streamkit.api.bounds import Bounds, Spans, StoredRows
 from streamkit.api.errors import UnsupportedError
 from streamkit.api.plots import Plot
 from streamkit.api.records import Buffering, Invalid, ManySeries, Records
-from streamkit.api.results import Advice, Cell, Result, Row, State, Summaries, Summary
+from streamkit.api.results import Advice, Cell, ItemLists, Result, Row, RowColumns, State, Summaries, Summary
 from streamkit.api.settings import PointSettings, Settings
 
 S = TypeVar("S", bound=Settings)
@@ -103,6 +103,11 @@ class SummaryType(Generic[S]):
         return [result]
 
     @classmethod
+    def flatten_many(cls, rows: RowColumns) -> ItemLists | None:
+        """What `flatten` gives for each of these rows, in columns. With `None`, they are flattened one by one."""
+        return None
+
+    @classmethod
     def unflatten(cls, rows: list[Result]) -> Result:
         """The inverse of `flatten`, by which commands read summaries back from a table."""
         raise UnsupportedError(f"summaries of the type {cls.name} cannot be read back from a table")
@@ -156,7 +161,10 @@ class Summarizer(SummaryType[S], ABC):
 
     @abstractmethod
     def update(self, records: Records) -> Iterable[Row] | None:
-        """Takes the next records, at least one and all valid, and returns any rows that they complete."""
+        """Takes the next records, at least one and all valid, and returns any rows that they complete.
+
+        A type with a row for most records should return them as `RowColumns`.
+        """
 
     @abstractmethod
     def summary(self) -> Summary:

@@ -1,12 +1,16 @@
 """Where summarizers live. The engine holds proxies, so that a type may run here or in another process."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from streamkit.api import Chunk, Query, Records, Row, Settings, StreamkitError, Summarizer, Summary
+from streamkit.api import Chunk, Query, Records, Row, RowColumns, Settings, StreamkitError, Summarizer, Summary
 from streamkit.codec import seal, unseal
-from streamkit.contracts import validated_rows, validated_state, validated_summary
+from streamkit.contracts import validated_row_columns, validated_rows, validated_state, validated_summary
 from streamkit.registry import Kind, explained
+
+_FEWEST_IN_COLUMNS = 16
+"""Fewer rows than this are written sooner as dicts."""
 
 
 class ExecutorLostError(Exception):
@@ -55,11 +59,28 @@ class Ending(NamedTuple):
     restarts: int
 
 
+@dataclass(frozen=True, slots=True)
+class PromisedRows:
+    """Rows that another process may still be making."""
+
+    wait: Callable[[], list[Row] | RowColumns]
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.wait())
+
+
+def awaited(rows: Iterable[Row]) -> list[Row] | RowColumns:
+    """The rows that a proxy's `update` gave. Those in columns stay so."""
+    if isinstance(rows, PromisedRows):
+        return rows.wait()
+    return rows if isinstance(rows, RowColumns) else list(rows)
+
+
 class Proxy(Protocol):
     """Stands for one summarizer, wherever it runs."""
 
     def update(self, records: Records) -> Iterable[Row] | None:
-        """The engine updates other summarizers before it iterates the rows, so that workers can run side by side."""
+        """The engine updates other summarizers before it awaits the rows, so that workers can run side by side."""
 
     def ending(self) -> Ending: ...
 
@@ -91,8 +112,10 @@ class LocalProxy:
         self._settings = settings
         self._summarizer = summarizer
 
-    def update(self, records: Records) -> list[Row] | None:
+    def update(self, records: Records) -> list[Row] | RowColumns | None:
         rows = self._summarizer.update(records)
+        if isinstance(rows, RowColumns):
+            return rows if len(validated_row_columns(rows)) >= _FEWEST_IN_COLUMNS else list(rows)
         return None if rows is None else validated_rows(rows)
 
     def ending(self) -> Ending:

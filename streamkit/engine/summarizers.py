@@ -1,7 +1,7 @@
 """Hands the buffered records of one summary's windows to its type, and collects the results."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import Columns, ManySeries, OutputRecord, Query, Records, Row, Settings, Summaries
+from streamkit.api import Columns, ManySeries, OutputRecord, Query, Records, Row, RowColumns, Settings, Summaries
 from streamkit.codec import seal, unseal
 from streamkit.engine import kernels
 from streamkit.engine.changelog import Changes
 from streamkit.engine.columns import Integers, Mask, alike, matrix_of, offsets_of, ranges
-from streamkit.engine.executor import Executor, Place, Proxy, plugin_error
+from streamkit.engine.executor import Executor, Place, Proxy, awaited, plugin_error
 from streamkit.engine.layout import SUMMARIZER
 from streamkit.engine.plan import EnginePlan
 from streamkit.engine.series import SeriesState
@@ -113,7 +113,7 @@ class Summarizers:
         promised, self._promised = self._promised, []
         for row, promise in promised:
             with self._plugin_errors(np.array([row])):
-                list(promise)
+                awaited(promise)
 
     def hand_over(self, rows: Integers, found: Collector) -> None:
         """Gives the type what these windows have ready, and collects the rows that this completes."""
@@ -226,12 +226,14 @@ class Summarizers:
         completed = []
         for index, promise in self._update(rows[chosen]) if len(chosen) else ():
             try:
-                completed += [(chosen.item(index), listed)] if (listed := list(promise)) else []
+                completed += [(chosen.item(index), listed)] if (listed := awaited(promise)) else []
             except Exception as error:
                 raise self._error(error, rows[chosen[index : index + 1]]) from error
         self._add_rows(rows, completed, found, True)
 
-    def _add_rows(self, rows: Integers, given: list[tuple[int, list[Row]]], found: Collector, final: bool) -> None:
+    def _add_rows(
+        self, rows: Integers, given: Sequence[tuple[int, list[Row] | RowColumns]], found: Collector, final: bool
+    ) -> None:
         if given:
             rows = rows[[index for index, _ in given]]
             self._windows.table["news"][rows] |= final

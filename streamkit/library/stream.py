@@ -8,6 +8,7 @@ from streamkit.api import (
     Metric,
     Records,
     Result,
+    RowColumns,
     Settings,
     Summarizer,
     UsageError,
@@ -63,7 +64,7 @@ class Stream:
         self._check_records(records)
         rows = self._summarizer.update(records)
         self._advance(len(records), form, span)
-        return [row.result for row in rows or ()]
+        return rows.results if isinstance(rows, RowColumns) else [row.result for row in rows or ()]
 
     def summary(self) -> StreamSummary:
         """The summary of all records so far. Asking changes nothing."""

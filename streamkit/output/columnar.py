@@ -1,20 +1,20 @@
-"""Finds the items of those output records whose results are still in the columns of a `Summaries`."""
+"""Finds those output records whose results are still in the columns of a `Summaries` or a `RowColumns`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import OutputRecord, Summaries
-from streamkit.api.results import SummaryAt
+from streamkit.api import ItemLists, OutputRecord, RowColumns, Summaries
+from streamkit.api.results import RowAt, SummaryAt
 
 
 class Items(NamedTuple):
-    """The items, such as buckets, of the records that point into one `Summaries`."""
+    """The items, such as buckets or flat rows, of the records that point into one set of columns."""
 
-    summaries: Summaries
+    columns: dict[str, NDArray[Any]]
     owners: list[int]
     """The index of each such record among all the records."""
     sizes: NDArray[np.int64]
@@ -22,17 +22,23 @@ class Items(NamedTuple):
     indexes: NDArray[np.int64]
     """The index of each item in the columns, record after record."""
 
+    @classmethod
+    def of(cls, lists: Summaries | ItemLists, owners: list[int], chosen: list[int]) -> "Items":
+        """The items of the `chosen` lists, which belong to the records in `owners`."""
+        starts, sizes = lists.offsets[chosen], lists.offsets[1:][chosen] - lists.offsets[chosen]
+        return cls(lists.columns, owners, sizes, ranges(starts, sizes))
 
-def items_in_columns(records: Sequence[OutputRecord]) -> Iterator[Items]:
-    groups: defaultdict[Summaries, list[int]] = defaultdict(list)
+
+def in_columns(records: Sequence[OutputRecord]) -> Iterator[tuple[Summaries | RowColumns, list[int], list[int]]]:
+    """Each set of columns, with the indexes of the records that point into it, and the indexes that they point at."""
+    groups: defaultdict[Summaries | RowColumns, list[int]] = defaultdict(list)
     for owner, record in enumerate(records):
-        if type(record.content) is SummaryAt:
-            groups[record.content.summaries].append(owner)
-    for summaries, owners in groups.items():
-        chosen = np.array([records[owner].content.index for owner in owners])
-        starts = summaries.offsets[chosen]
-        sizes = summaries.offsets[chosen + 1] - starts
-        yield Items(summaries, owners, sizes, ranges(starts, sizes))
+        if type(content := record.content) is SummaryAt:
+            groups[content.summaries].append(owner)
+        elif type(content) is RowAt:
+            groups[content.rows].append(owner)
+    for columns, owners in groups.items():
+        yield columns, owners, [records[owner].content.index for owner in owners]
 
 
 def ranges(starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import Cell, OutputRecord, Role, StreamkitError
-from streamkit.api.results import SummaryAt, as_written
-from streamkit.output.columnar import items_in_columns, ranges
+from streamkit.api import Cell, OutputRecord, Role, StreamkitError, Summaries
+from streamkit.api.results import as_written
+from streamkit.output.columnar import Items, in_columns, ranges
 from streamkit.output.json import to_json
 from streamkit.output.plan import OutputPlan
 
@@ -150,13 +150,12 @@ class FlatRows:
         return pa.table({name: column(name, cell) for name, cell in columns.items()})
 
     def _add_records(self, plan: OutputPlan, records: Sequence[OutputRecord]) -> None:
-        groups = list(items_in_columns(records))
-        plain = [owner for owner, record in enumerate(records) if type(record.content) is not SummaryAt]
-        flattened = [_flattened(plan, records[owner]) for owner in plain]
-        sizes = np.empty(len(records), np.int64)
+        groups, sizes = list(_flat_in_columns(plan, records)), np.zeros(len(records), np.int64)
+        for group in groups:
+            sizes[group.owners] = group.sizes.clip(min=1)  # A summary with no items still has one row.
+        plain = np.flatnonzero(sizes == 0)
+        flattened = [_flattened(plan, records[owner]) for owner in plain.tolist()]
         sizes[plain] = list(map(len, flattened))
-        for items in groups:
-            sizes[items.owners] = items.sizes.clip(min=1)  # a summary with no items still has one row
         starts, self._length = sizes.cumsum() - sizes, int(sizes.sum())
         rows, owners = np.arange(self._length), np.arange(len(records)).repeat(sizes)
         for name, values in _outer_columns(records):
@@ -164,10 +163,12 @@ class FlatRows:
         self._pieces["item"] = [_Piece(rows - starts[owners], rows)]
         self._pieces["settings"] = [_Piece(_settings_texts(records), starts)]
         self._add_dicts(list(chain.from_iterable(flattened)), ranges(starts[plain], sizes[plain]))
-        for items in groups:
-            own_rows = ranges(starts[items.owners], items.sizes)
-            for name, column in items.summaries.columns.items():
-                self._pieces.setdefault(column_name(name), []).append(_Piece(column[items.indexes], own_rows))
+        for group in groups:
+            own_rows = ranges(starts[group.owners], group.sizes)
+            for name, column in group.columns.items():
+                taken = column[group.indexes]
+                piece = _Piece(taken.tolist() if taken.dtype == object else taken, own_rows)
+                self._pieces.setdefault(column_name(name), []).append(piece)
 
     def _add_dicts(self, dicts: list[dict[str, Any]], rows: NDArray[np.int64]) -> None:
         for name in dict.fromkeys(chain.from_iterable(dicts)):
@@ -282,6 +283,14 @@ def _settings_texts(records: Sequence[OutputRecord]) -> list[str | None]:
     distinct = {id(record.settings): record.settings for record in records}
     texts = {known: None if settings is None else to_json(settings).decode() for known, settings in distinct.items()}
     return [texts[id(record.settings)] for record in records]
+
+
+def _flat_in_columns(plan: OutputPlan, records: Sequence[OutputRecord]) -> Iterator[Items]:
+    """The flat rows that can be had without making a dict of any result."""
+    for found, owners, indexes in in_columns(records):
+        lists = found if isinstance(found, Summaries) else plan.kind_of(records[owners[0]]).flatten_many(found)
+        if lists is not None:
+            yield Items.of(lists, owners, indexes)
 
 
 def _flattened(plan: OutputPlan, record: OutputRecord) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,8 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import Certificate, OutputRecord, Row, Settings, Summaries, Summary
-from streamkit.api.results import SummaryAt
+from streamkit.api import Certificate, OutputRecord, Row, RowColumns, Settings, Summaries, Summary
+from streamkit.api.results import RowAt, SummaryAt
 from streamkit.output.plan import OutputPlan
 
 Window = dict[str, Any] | None
@@ -106,12 +107,16 @@ class RecordBuilder:
         window: Window,
         part: str | None,
         final: bool,
-        rows: Iterable[Row],
+        rows: Sequence[Row] | RowColumns,
     ) -> list[OutputRecord]:
-        if not (rows := list(rows)):
+        if not rows:
             return []
+        contents: Iterable[tuple[int, Any]] = rows
+        if isinstance(rows, RowColumns):  # Each record only points into the columns.
+            contents = zip(rows.positions.tolist(), map(RowAt, repeat(rows), range(len(rows))), strict=True)
         model = self._record(name, key, field, window, part, final, None)
-        return [msgspec.structs.replace(model, kind="row", id=f"{model.id}-{at}", content=row) for at, row in rows]
+        model.kind, stem, replace = "row", model.id, msgspec.structs.replace
+        return [replace(model, id=f"{stem}-{at}", content=content) for at, content in contents]
 
     def _record(
         self, name: str, key: str | None, field: str | None, window: Window, part: str | None, final: bool, result: Any

@@ -9,11 +9,13 @@ from streamkit.api import (
     Buffering,
     Cell,
     Invalid,
+    ItemLists,
     ManySeries,
     PointSettings,
     Records,
     Result,
     Row,
+    RowColumns,
     Settings,
     State,
     StreamkitError,
@@ -29,6 +31,7 @@ from streamkit.contracts import (
     validate_flat_columns,
     validated_buffering,
     validated_flat,
+    validated_flat_lists,
     validated_invalid,
     validated_many,
     validated_rows,
@@ -118,6 +121,13 @@ class Kind:
             return validated_flat(self.declared.flatten(result))
         except Exception as error:
             raise self.plugin_error(error, "to flatten a result") from error
+
+    def flatten_many(self, rows: RowColumns) -> ItemLists | None:
+        try:
+            lists = self.declared.flatten_many(rows)
+            return None if lists is None else validated_flat_lists(lists, len(rows))
+        except Exception as error:
+            raise self.plugin_error(error, "to flatten its rows") from error
 
     def flat_columns(self, settings: Settings) -> dict[str, Cell]:
         try:

@@ -1,12 +1,15 @@
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from streamkit.api import Row, Summaries, Summary
+from streamkit.api import ItemLists, Records, Row, RowColumns, Summaries, Summary
 from streamkit.api.times import EARLIEST, LATEST
-from streamkit.contracts import ContractError, validated_summaries
+from streamkit.config.problems import checked_settings
+from streamkit.contracts import ContractError, validated_row_columns, validated_summaries
+from streamkit.engine.executor import LocalProxy
 from streamkit.output import OutputPlan, RecordBuilder, ResultBatch, encoder
 from streamkit.output.records import summary_id
 from streamkit.registry import installed
@@ -93,3 +96,56 @@ def test_faulty_columns_are_refused(change):
     sound = Summaries(np.array([1, 1]), "buckets", np.arange(3), {"v": np.ones(2)}, np.ones(2))
     with pytest.raises(ContractError):
         validated_summaries(replace(validated_summaries(sound, 2), **change), 2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"type": "neighbors", "nearest": 3, "carry": "*"},
+        {"type": "neighbors", "nearest": 2, "keep": "1s"},
+        {"type": "neighbors", "against": "reference.npy"},
+        {"type": "dedup", "within": 0.001, "carry": "*"},
+    ],
+    ids=["nearest", "some alone", "against", "dedup"],
+)
+def test_rows_in_columns_are_written_as_their_dicts_are(settings, rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("reference.npy", rng.random((20, 2)))
+    kind, given = installed().types[settings["type"]], {name: settings[name] for name in settings.keys() - {"type"}}
+    settings = checked_settings(installed(), kind, given | {"point": ["x", "y"], "algorithm": "scan"})
+    plan = OutputPlan("p", {"s": kind}, {"s": (settings,)})
+    proxy, builder, fast, slow = LocalProxy(kind, settings, kind.start(settings)), RecordBuilder(plan), [], []
+    for first in range(0, 600, 200):
+        columns = {"data": rng.random((200, 2)), "time": (first + np.sort(rng.integers(200, size=200))) * 10**9}
+        columns["id"] = rng.choice(np.array(['"é\n', "=1", None]), 200)
+        columns |= {"record": rng.choice(np.array(['{"a": [1.50, {}]}', "{}"], object), 200)} if settings.carry else {}
+        rows = pickle.loads(pickle.dumps(proxy.update(Records(first, columns))))
+        assert isinstance(rows, RowColumns)
+        fast += builder.rows("s", "k", None, None, None, True, rows)
+        slow += builder.rows("s", "k", None, None, None, True, list(rows))
+    fast[1] = slow[1]
+    order = rng.permutation(len(fast))[:550]
+    fast, slow = (ResultBatch(plan, "results", [records[i] for i in order]) for records in (fast, slow))
+    assert fast.json_lines() == slow.json_lines() and fast.json_lines(flat=True) == slow.json_lines(flat=True)
+    assert fast.messages() == slow.messages() and fast.estimated_bytes() == slow.estimated_bytes()
+    assert fast.dicts() == list(map(json.loads, fast.json_lines().splitlines()))
+    assert fast.table().equals(slow.table())
+    assert encoder("csv", fast).encode(fast) == encoder("csv", slow).encode(slow)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"positions": np.array([4, 4])},
+        {"columns": {}},
+        {"columns": {"v": np.ones(3)}},
+        {"columns": {"v": np.array([1.0, np.inf])}},
+        {"columns": {"v": np.array([None, {"w": np.nan}])}},
+        {"columns": {"v": ItemLists(np.array([0, 2, 1]), {"w": np.ones(1)})}},
+        {"columns": {"v": ItemLists(np.array([0, 1, 2]), {"w": np.ones(1)})}},
+    ],
+)
+def test_faulty_rows_in_columns_are_refused(change):
+    sound = validated_row_columns(RowColumns(np.array([4, 9]), {"v": np.ones(2)}))
+    with pytest.raises(ContractError):
+        validated_row_columns(replace(sound, **change))

@@ -10,7 +10,7 @@ from streamkit_neighbors.analyst import Analyst
 from streamkit_neighbors.arguments import codes
 from streamkit_neighbors.index import Index
 from streamkit_neighbors.settings import Analyses
-from streamkit_neighbors.summarizers.rows import add_carried, record_ids
+from streamkit_neighbors.summarizers.rows import carried, record_ids
 
 
 def analyse(wanted: Analyses, index: Index, oldest: int, columns: Columns) -> Result:
@@ -55,10 +55,8 @@ def _clusters(analyst: Analyst, labels: Any, columns: Columns) -> list[Result]:
         return []
     order = np.argsort(-counts, kind="stable")
     centers, radii = (found[order] for found in analyst.centers(labels))
-    described = _zipped(order, counts[order], columns["data"][centers], radii)
-    clusters = [
-        {"label": label, "count": count, "center": center, "radius": radius, "record_id": record_id}
-        for (label, count, center, radius), record_id in zip(described, record_ids(columns, centers), strict=True)
-    ]
-    add_carried(clusters, columns, centers)
-    return clusters
+    described = _zipped(order, counts[order], columns["data"][centers], radii, record_ids(columns, centers))
+    clusters = [dict(zip(("label", "count", "center", "radius", "record_id"), each, strict=True)) for each in described]
+    if "record" not in columns:
+        return clusters
+    return [cluster | {"record": record} for cluster, record in zip(clusters, carried(columns, centers), strict=True)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import Cell, Records, Result, Row, State, Summarizer, Summary
+from streamkit.api import Cell, ItemLists, Records, Result, RowColumns, State, Summarizer, Summary
 from streamkit_neighbors.settings import DedupSettings
 from streamkit_neighbors.summarizers import tables
 from streamkit_neighbors.summarizers.held import Held
@@ -35,7 +35,7 @@ class Dedup(Summarizer[DedupSettings]):
     def writes_summaries(cls, settings: DedupSettings) -> bool:
         return False
 
-    def update(self, records: Records) -> list[Row]:
+    def update(self, records: Records) -> RowColumns:
         from streamkit_neighbors.duplicates import sift
         from streamkit_neighbors.summarizers.window import expect_queries, index_of, is_worth_keeping
 
@@ -67,6 +67,10 @@ class Dedup(Summarizer[DedupSettings]):
     def restore(self, state: State) -> None:
         self._survivors.restore(state)
         self._count = state["count"]
+
+    @classmethod
+    def flatten_many(cls, rows: RowColumns) -> ItemLists:
+        return tables.flatten_many(rows)
 
     @classmethod
     def unflatten(cls, rows: list[Result]) -> Result:

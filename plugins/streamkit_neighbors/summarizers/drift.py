@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from streamkit.api import Query, Records, Result, Row, State, Summarizer, Summary, UsageError
+from streamkit.api import Query, Records, Result, RowColumns, State, Summarizer, Summary, UsageError
 from streamkit_neighbors.settings import NeighborSettings
 from streamkit_neighbors.summarizers import rows
 
@@ -30,7 +30,7 @@ class Drift(Summarizer[NeighborSettings]):
 
         return shared_reference(self.settings)
 
-    def update(self, records: Records) -> list[Row]:
+    def update(self, records: Records) -> RowColumns:
         if (width := self._reference.reference.width) and records.data.shape[1] != width:
             against, given = self.settings.against, records.data.shape[1]
             raise UsageError(
@@ -41,9 +41,9 @@ class Drift(Summarizer[NeighborSettings]):
         written = rows.rows_of(
             Records(self._count, records.columns),
             chosen,
-            nearest=self._reference.names[nearest[chosen]].tolist(),
-            distance=distances[chosen].tolist(),
-            novelty=novelty[chosen].tolist() if self._reference.is_calibrated else [None] * len(chosen),
+            nearest=self._reference.names[nearest[chosen]],
+            distance=distances[chosen],
+            novelty=novelty[chosen] if self._reference.is_calibrated else np.full(len(chosen), None),
         )
         self._count, self._above = self._count + len(records), self._above + (novelty[:, None] > NOVELTIES).sum(axis=0)
         return written

@@ -3,7 +3,20 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from streamkit.api import Buffering, Cell, Plot, Query, Records, Result, Row, State, Summarizer, Summary
+from streamkit.api import (
+    Buffering,
+    Cell,
+    ItemLists,
+    Plot,
+    Query,
+    Records,
+    Result,
+    Row,
+    RowColumns,
+    State,
+    Summarizer,
+    Summary,
+)
 from streamkit_neighbors.settings import NeighborSettings
 from streamkit_neighbors.summarizers import tables
 from streamkit_neighbors.summarizers.drift import Drift
@@ -56,6 +69,10 @@ class Neighbors(Summarizer[NeighborSettings]):
     @classmethod
     def flatten(cls, result: Result) -> list[Result]:
         return tables.flatten(result)
+
+    @classmethod
+    def flatten_many(cls, rows: RowColumns) -> ItemLists:
+        return tables.flatten_many(rows)
 
     @classmethod
     def unflatten(cls, rows: list[Result]) -> Result:

@@ -1,12 +1,24 @@
 """The `neighbors` type without `against`: searches and analyses among the latest records."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import Query, Records, Result, Row, State, Summarizer, Summary, UnsupportedError, format_times
+from streamkit.api import (
+    Query,
+    Records,
+    Result,
+    Row,
+    RowColumns,
+    State,
+    Summarizer,
+    Summary,
+    UnsupportedError,
+    format_times,
+)
 from streamkit_neighbors.arguments import checked_points
 from streamkit_neighbors.settings import NeighborSettings
 from streamkit_neighbors.summarizers import rows
@@ -30,7 +42,7 @@ class Recent(Summarizer[NeighborSettings]):
         self._tracks: dict[str, Tracks] = {}
         """With `every`: the clusters that each analysis wrote last."""
 
-    def update(self, records: Records) -> list[Row] | None:
+    def update(self, records: Records) -> Iterable[Row] | None:
         if not (every := self.settings.every):
             return self._take(records)
         steps = records.columns["time"] // every + 1
@@ -59,9 +71,8 @@ class Recent(Summarizer[NeighborSettings]):
             point, k = rows.point_and_k(request, settings)
             points = checked_points(settings.metric, [point], width if scale is None else len(scale))
             distances, positions = frozen.nearest(points if scale is None else points / scale, k)
-            found = positions >= 0
-            ids = rows.record_ids(columns, positions[found] - oldest)
-            return {"neighbors": rows.neighbor_list(positions[found], ids, distances[found])}
+            found = rows.neighbor_lists(distances, positions, columns, oldest)
+            return RowColumns(np.arange(1), {"neighbors": found}).results[0]
 
         return query
 
@@ -88,7 +99,7 @@ class Recent(Summarizer[NeighborSettings]):
         self._step = state.get("step")
         self._tracks = {name: Tracks.restored(stored) for name, stored in state.get("tracks", {}).items()}
 
-    def _take(self, records: Records) -> list[Row] | None:
+    def _take(self, records: Records) -> RowColumns | None:
         """Holds the records, forgets those that they push out, and returns their rows."""
         settings, held, written = self.settings, self._held, None
         first, k = held.stop, settings.row_size
@@ -105,8 +116,7 @@ class Recent(Summarizer[NeighborSettings]):
                 index.insert(records.data, np.arange(first, first + len(records)))
         held.append({name: column for name, column in records.columns.items() if settings.holds(name)})
         if k:
-            with rows.collection_paused():
-                written = self._neighbor_rows(Records(first, records.columns), *found)
+            written = self._neighbor_rows(Records(first, records.columns), *found)
         self._expire()
         if index is not None:
             index.delete_before(held.oldest)
@@ -126,16 +136,14 @@ class Recent(Summarizer[NeighborSettings]):
         held, span = self._held, self.settings.keep_span
         held.trim(held.position_from("time", held.columns(held.stop - 1)["time"][0] - span + 1) if span else 0)
 
-    def _neighbor_rows(self, records: Records, distances: NDArray[np.float64], found: NDArray[np.int64]) -> list[Row]:
+    def _neighbor_rows(self, records: Records, distances: NDArray[np.float64], found: NDArray[np.int64]) -> RowColumns:
         chosen, base = rows.chosen_by(self.settings, distances[:, 0]), self._held.first
         if len(chosen) < len(records):
             distances, found = distances[chosen], found[chosen]
             if self.settings.beyond is not None:
                 rows.warn_of_beyond()
-        is_real = found >= 0
-        ids = rows.record_ids(self._held.columns(base), found[is_real] - base)
-        neighbors, stops = rows.neighbor_list(found[is_real], ids, distances[is_real]), is_real.sum(axis=1).cumsum()
-        return rows.rows_of(records, chosen, neighbors=[neighbors[a:b] for a, b in pairwise([0, *stops.tolist()])])
+        neighbors = rows.neighbor_lists(distances, found, self._held.columns(base), base)
+        return rows.rows_of(records, chosen, neighbors=neighbors)
 
     def _rows_until(self, step: int) -> list[Row]:
         """The analyses that are due before a record of this step. In a silence they end once nothing more changes."""
@@ -162,7 +170,7 @@ class Recent(Summarizer[NeighborSettings]):
 
     def _analysed(self, oldest: int) -> Result:
         columns, positions = self._held.columns(oldest), list(range(oldest, self._held.stop))
-        result = {"positions": positions, "record_ids": rows.record_ids(columns, np.arange(len(positions)))}
+        result = {"positions": positions, "record_ids": rows.record_ids(columns, np.arange(len(positions))).tolist()}
         if self.settings.analyses:
             from streamkit_neighbors.summarizers.analyses import analyse
 

@@ -1,9 +1,6 @@
 """Rows for single records, and requests for neighbours."""
 
-import gc
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -11,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.api import Columns, Records, Result, Row
+from streamkit.api import Columns, ItemLists, Records, Result, RowColumns
 from streamkit_neighbors.settings import MAX_NEIGHBORS, NeighborSettings
 
 log = logging.getLogger(__name__)
@@ -21,50 +18,35 @@ _DEFAULT_K = 10
 Indexes = NDArray[np.int64]
 
 
-@contextmanager
-def collection_paused() -> Iterator[None]:
-    """Rows are thousands of containers without a cycle. Collecting while they are made would double their cost."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def record_ids(columns: Columns, indexes: Indexes) -> NDArray[np.object_]:
+    return columns["id"][indexes] if "id" in columns else np.empty(len(indexes), object)
 
 
-def record_ids(columns: Columns, indexes: Indexes) -> list[str | None]:
-    ids: list[str | None] = columns["id"][indexes].tolist() if "id" in columns else [None] * len(indexes)
-    return ids
+def carried(columns: Columns, indexes: Indexes) -> list[Result]:
+    """The fields that the settings carry, for each of these records."""
+    records: list[Result] = msgspec.json.decode(f"[{','.join(columns['record'][indexes])}]")
+    return records
 
 
-def add_carried(results: list[Result], columns: Columns, indexes: Indexes) -> None:
-    """Gives each result the `record` of its index, if the settings carry fields."""
-    if "record" in columns:
-        carried = msgspec.json.decode(f"[{','.join(columns['record'][indexes])}]")
-        for result, record in zip(results, carried, strict=True):
-            result["record"] = record
-
-
-def rows_of(records: Records, chosen: Indexes, **fields: list[Any]) -> list[Row]:
+def rows_of(records: Records, chosen: Indexes, **fields: NDArray[Any] | ItemLists) -> RowColumns:
     """A row for each chosen record, which names it and has its entry of each of `fields`."""
-    positions = (records.first + chosen).tolist()
-    results = [
-        {"position": at, "record_id": name}
-        for at, name in zip(positions, record_ids(records.columns, chosen), strict=True)
-    ]
-    for field, values in fields.items():
-        for result, value in zip(results, values, strict=True):
-            result[field] = value
-    add_carried(results, records.columns, chosen)
-    return list(map(Row, positions, results))
+    positions = records.first + chosen
+    columns = {"position": positions, "record_id": record_ids(records.columns, chosen), **fields}
+    if "record" in records.columns:
+        columns["record"] = np.fromiter(carried(records.columns, chosen), object, len(chosen))
+    return RowColumns(positions, columns)
 
 
-def neighbor_list(positions: Indexes, ids: list[str | None], distances: NDArray[np.float64]) -> list[Result]:
-    return [
-        {"position": position, "record_id": record_id, "distance": distance}
-        for position, record_id, distance in zip(positions.tolist(), ids, distances.tolist(), strict=True)
-    ]
+def neighbor_lists(distances: NDArray[np.float64], positions: Indexes, held: Columns, first: int) -> ItemLists:
+    """Takes the padded answers of some queries. `held` has the records from the position `first` on."""
+    count, k = positions.shape
+    if positions[:, -1].min(initial=0) >= 0:
+        offsets, distances, positions = np.arange(count + 1) * k, distances.ravel(), positions.ravel()
+    else:
+        is_real = positions >= 0
+        offsets, distances, positions = np.r_[0, is_real.sum(axis=1).cumsum()], distances[is_real], positions[is_real]
+    ids = record_ids(held, positions - first)
+    return ItemLists(offsets, {"position": positions, "record_id": ids, "distance": distances})
 
 
 def chosen_by(settings: NeighborSettings, distances: NDArray[np.float64]) -> Indexes:

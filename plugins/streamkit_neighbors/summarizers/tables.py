@@ -6,7 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from streamkit.api import Cell, Result
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkit.api import Cell, ItemLists, Result, RowColumns
 from streamkit_neighbors.settings import Analyses, IndexSettings, NeighborSettings
 
 _PAIR: dict[str, Cell] = {"neighbor_position": "integer", "neighbor_record_id": "text", "distance": "number"}
@@ -65,6 +68,25 @@ def flatten(result: Result) -> list[Result]:
         record | {"rank": rank} | _neighbor(found["position"], found["record_id"], found["distance"])
         for rank, found in enumerate(result["neighbors"], 1)
     ] or [record]
+
+
+def flatten_many(rows: RowColumns) -> ItemLists:
+    """`flatten` for the rows of single records."""
+    own = {name: column for name, column in rows.columns.items() if isinstance(column, np.ndarray)}
+    if not isinstance(neighbors := rows.columns.get("neighbors"), ItemLists):
+        entry = {"entry": np.full(len(rows), "record", object)} if "nearest" in own else {}
+        return ItemLists(np.arange(len(rows) + 1), entry | own)
+    starts, sizes = neighbors.offsets[:-1], np.diff(neighbors.offsets)
+    ranks = np.arange(1, neighbors.offsets[-1] + 1) - starts.repeat(sizes)
+    pairs = {"rank": ranks} | dict(zip(_PAIR, neighbors.columns.values(), strict=True))
+    if not sizes.all():  # A record without neighbours still has one flat row.
+        pairs = {name: _with_nulls(column, starts[sizes == 0]) for name, column in pairs.items()}
+        sizes = sizes.clip(min=1)
+    return ItemLists(np.r_[0, sizes.cumsum()], {name: column.repeat(sizes) for name, column in own.items()} | pairs)
+
+
+def _with_nulls(column: NDArray[Any], before: NDArray[np.int64]) -> NDArray[Any]:
+    return np.ma.array(np.insert(column, before, 0), mask=np.insert(np.zeros(len(column), bool), before, True))
 
 
 def unflatten(rows: list[Result]) -> Result:

@@ -2,13 +2,14 @@
 
 import os
 import weakref
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Self, cast
 
-from streamkit.api import Query, Records, Result, Row, Settings
+from streamkit.api import Query, Records, Result, Row, RowColumns, Settings
 from streamkit.config.pipeline import Pipeline
-from streamkit.engine.executor import Ending, LocalExecutor, Packed, Place, Proxy
+from streamkit.engine.executor import Ending, LocalExecutor, Packed, Place, PromisedRows, Proxy
 from streamkit.registry import Kind
 from streamkit.runtime.pool.connection import WorkerConnection
 from streamkit.runtime.pool.wire import write_recipe
@@ -92,9 +93,9 @@ class _RemoteProxy:
         worker.summarizers.add(self.target)
         self._free = weakref.finalize(self, worker.drop, self.target)  # A discarded engine closes nothing.
 
-    def update(self, records: Records) -> Iterator[Row]:
+    def update(self, records: Records) -> PromisedRows:
         self._pool.share_cores(self.worker, awaited=False)
-        return _rows(self.worker.ask("update", self.target, records))
+        return PromisedRows(partial(_rows, self.worker.ask("update", self.target, records)))
 
     def ending(self) -> Ending:
         self._pool.share_cores(self.worker, awaited=True)
@@ -117,8 +118,9 @@ class _RemoteProxy:
         self._free()
 
 
-def _rows(promised: Future[Any]) -> Iterator[Row]:
-    yield from map(Row._make, promised.result())
+def _rows(promised: Future[Any]) -> list[Row] | RowColumns:
+    rows = promised.result()
+    return rows if isinstance(rows, RowColumns) else list(map(Row._make, rows))
 
 
 def _is_pooled(kind: Kind) -> bool:

@@ -18,7 +18,7 @@ from typing import Any
 import numba
 from threadpoolctl import threadpool_limits
 
-from streamkit.api import Query, StreamkitError, UnsupportedError, UsageError
+from streamkit.api import Query, RowColumns, StreamkitError, UnsupportedError, UsageError
 from streamkit.engine.executor import LocalExecutor, LocalProxy, Proxy
 from streamkit.registry import explained
 from streamkit.runtime.pool.wire import Reply, Request, read_recipe
@@ -96,7 +96,8 @@ class Worker:
             self._snapshots[request.arguments[0]] = proxy.snapshot()
             return None
         if request.verb == "update":
-            return [tuple(row) for row in proxy.update(*request.arguments) or ()]  # Plain tuples pickle faster.
+            rows = proxy.update(*request.arguments) or ()
+            return rows if isinstance(rows, RowColumns) else list(map(tuple, rows))  # Plain tuples pickle faster.
         return proxy.ending() if request.verb == "ending" else proxy.pack(*request.arguments)
 
     def _answer(self, request: Request, work: Callable[[], Any]) -> None:
