@@ -81,8 +81,8 @@ class Readings:
     """`None` is the one field whose own name is the glob, and whose results therefore name no field."""
     invalid: dict[str, Indexes] = field(default_factory=dict)
     """Causes with their entries, which are not rows."""
-    passed: dict[str, int] = field(default_factory=dict)
-    """How many cells of each field held text, and were passed over."""
+    passed: dict[tuple[str, str], int] = field(default_factory=dict)
+    """How many cells were passed over, by their field and by what they held: text, arrays or times."""
 
 
 Column = Numbers | Vectors | Texts | Readings

@@ -8,6 +8,7 @@ import anyio
 from rich.filesize import decimal
 
 from streamkit.api import ValueSettings
+from streamkit.cli.allocator import reuse_freed_memory
 from streamkit.cli.progress import ProgressBar
 from streamkit.cli.words import counted
 from streamkit.config.pipeline import Pipeline
@@ -28,6 +29,7 @@ def run_bounded(pipeline: Pipeline, dask: str | None = None) -> None:
         # job blocks Ctrl-C instead of ignoring it.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    reuse_freed_memory()
     with ProgressBar() as bar:
         totals = anyio.run(Runner(pipeline, progress=show, dask=dask).run)
     for remark in _remarks(pipeline, totals, input_bytes):

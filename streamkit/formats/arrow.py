@@ -14,6 +14,7 @@ Array: TypeAlias = Any
 """A `pyarrow.Array`."""
 Mask = NDArray[np.bool_]
 Int64s = NDArray[np.int64]
+LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 class _NoPandas:
@@ -48,7 +49,7 @@ def whole(cells: Any) -> Array:
 
 
 def to_numpy(cells: Array, null: Any = None) -> NDArray[Any]:
-    """The result may be a read-only view."""
+    """The cells as a NumPy array, with `null` in place of each null. The result may be a read-only view."""
     filled = cells.fill_null(null) if cells.null_count else cells
     return np.asarray(filled.to_numpy(zero_copy_only=False))
 
@@ -98,6 +99,12 @@ def initials(texts: Array) -> NDArray[np.uint8]:
     return np.asarray(codes.take(starts[:-1] - starts[0], mode="clip") * (starts[1:] != starts[:-1]))
 
 
+def bytes_within(texts: Array, lowest: str, highest: str) -> bool:
+    """Whether all bytes of the texts lie between two ASCII characters. It is far quicker than a look at each text."""
+    codes = np.frombuffer(content(texts), np.uint8)
+    return bool(codes.max(initial=0) <= ord(highest) and (lowest == "\0" or codes.min(initial=255) >= ord(lowest)))
+
+
 def holds(texts: Array, character: str) -> bool:
     """Whether an ASCII character may occur in any of the texts."""
     return bool((np.frombuffer(content(texts), np.uint8) == ord(character)).any())
@@ -110,7 +117,7 @@ def cut_at(data: Any, offsets: NDArray[Any]) -> Array:
 
 
 def cast_all(cells: Array, kind: Any) -> Array | None:
-    """`None` unless every cell converts. A cell that fails is slow, so a few are tried first."""
+    """The cells as another type, or `None` unless all convert. A cell that fails is slow, so a few are tried first."""
     try:
         cells.slice(0, 32).cast(kind)
         return cells.cast(kind)
@@ -120,7 +127,7 @@ def cast_all(cells: Array, kind: Any) -> Array | None:
 
 def undecodable(texts: Array) -> Indexes:
     """The rows of a binary array that are not UTF-8."""
-    if np.frombuffer(content(texts), np.uint8).max(initial=0) < 128 or cast_all(texts, pa.string()) is not None:
+    if bytes_within(texts, "\0", "\x7f") or cast_all(texts, pa.string()) is not None:
         return np.empty(0, np.intp)
     rows = np.flatnonzero(mask(pc.match_substring_regex(texts, r"[\x80-\xff]")))
     return rows[[text.decode(errors="replace").encode() != text for text in texts.take(rows).to_pylist()]]

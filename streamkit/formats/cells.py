@@ -6,7 +6,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamkit.batch import Indexes
-from streamkit.formats.arrow import Array, Mask, mask, only, present, replaced, to_numpy, undecodable
+from streamkit.formats.arrow import (
+    Array,
+    Mask,
+    bytes_within,
+    mask,
+    offsets_of,
+    only,
+    present,
+    replaced,
+    to_numpy,
+    undecodable,
+)
 
 Causes = dict[str, Indexes]
 """Rows by what is wrong with their cell, in words that follow `the field 'x'`."""
@@ -66,7 +77,7 @@ def nested(texts: Array, quoted: Mask) -> Mask:
 
 
 def as_text(cells: Array) -> tuple[Array, Causes]:
-    """Null where a cell is missing or has no text."""
+    """The cells as text, with null where one is missing or has no text, and the causes for the latter."""
     if is_text(cells):
         return cells, {}
     if cells.type == JSON:
@@ -91,9 +102,13 @@ def _floats_as_text(cells: Array) -> Array:
 
 
 def trimmed(texts: Array) -> Array:
-    """Without padding, and null where nothing is left."""
-    return not_empty(pc.utf8_trim_whitespace(texts))
+    """The texts without padding, and null where nothing is left."""
+    return not_empty(texts if bytes_within(texts, "!", "~") else pc.utf8_trim_whitespace(texts))
 
 
 def not_empty(texts: Array) -> Array:
-    return only(texts, mask(pc.binary_length(texts).cast(pa.bool_())))
+    """The texts, with null in place of each empty one."""
+    if not len(texts):
+        return texts
+    offsets = offsets_of(texts)
+    return only(texts, offsets[1:] != offsets[:-1])

@@ -19,18 +19,21 @@ NOT_A_NUMBER = "is not a number"
 """The cause for a cell of mere text begins with these words."""
 INFINITE = "is infinite, or too large for a float"
 ROUNDED = "is above 2^53, where a float cannot hold all its digits; subtract a base, or save it as a float"
+A_TIME = f"{NOT_A_NUMBER} but a date or a time; check the field's name"
+A_LIST = f"{NOT_A_NUMBER} but a list or an object; name one item of it, or read it as a point"
+_A_LIMIT = f"{NOT_A_NUMBER} but a limit, such as <0.5; replace it with the value that should count"
 _EXACT = 2.0**53
 _OTHER_UNIT = f"{NOT_A_NUMBER} in the unit of the field's other values; a unit is read only if all of them have it"
 _LIKELY_CAUSES = {
-    r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:[T ].*)?|\d\d?:\d\d.*": " but a date or a time; check the field's name",
-    r"[\[({].*": " but a list or an object; name one item of it, or read it as a point",
-    r"[<>≤≥]=? ?[-+]?[\d.,]+.*": " but a limit, such as <0.5; replace it with the value that should count",
-    r"0[xX][[:xdigit:]]+": " in decimal digits; convert it from hexadecimal",
-    rf"{PLAIN}(?:[,;|\s]+{PLAIN})+": " but several; check delimiter",
-    r"#.*|[^\d\s]{1,12}(?: [^\d\s]{1,12})?": "; if it marks a missing value, add it to missing_values",
-    r"(?s).*": "; check the field's name",
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:[T ].*)?|\d\d?:\d\d.*": A_TIME,
+    r"[\[({].*": A_LIST,
+    r"[<>≤≥]=? ?[-+]?[\d.,]+.*": _A_LIMIT,
+    r"0[xX][[:xdigit:]]+": f"{NOT_A_NUMBER} in decimal digits; convert it from hexadecimal",
+    rf"{PLAIN}(?:[,;|\s]+{PLAIN})+": f"{NOT_A_NUMBER} but several; check delimiter",
+    r"#.*|[^\d\s]{1,12}(?: [^\d\s]{1,12})?": f"{NOT_A_NUMBER}; if it marks a missing value, add it to missing_values",
+    r"(?s).*": f"{NOT_A_NUMBER}; check the field's name",
 }
-"""What a message adds for a text of each shape. The first pattern that matches counts."""
+"""The cause for a text of each shape. The first pattern that matches counts."""
 _SYMBOL = r"[\pL°%‰℃℉²³\p{Sc}]+[23]?"
 _QUANTITY = (
     r"^(?P<sign>[-+]?)(?:(?P<currency>\p{Sc}) ?)?(?P<number>[-+]?[.,]?\d(?:[\d.,'’\pZ]*\d)?(?:[eE][-+]?\d+)?)"
@@ -222,9 +225,9 @@ class NumberReader:
 def _explained(texts: Array, rows: Mask) -> Causes:
     """The likely cause for each of the rows, whose texts are no numbers."""
     causes, left = {}, np.flatnonzero(rows)
-    for shape, advice in _LIKELY_CAUSES.items():
+    for shape, cause in _LIKELY_CAUSES.items():
         if len(left) and (alike := matching(texts.take(left), shape)).any():
-            causes[NOT_A_NUMBER + advice], left = left[alike], left[~alike]
+            causes[cause], left = left[alike], left[~alike]
     return causes
 
 

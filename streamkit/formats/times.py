@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from streamkit.api import SECOND
 from streamkit.api.times import EARLIEST, LATEST
-from streamkit.formats.arrow import Array, Int64s, Mask, cast_all, mask, matching, only, present, to_numpy
+from streamkit.formats.arrow import Array, Int64s, Mask, bytes_within, cast_all, mask, matching, only, present, to_numpy
 from streamkit.formats.cells import JSON, Causes, as_text, trimmed, unquoted
 from streamkit.formats.dates import CLEAR_FORMS, read_dates
 from streamkit.formats.numbers import MISSING, PLAIN, floats, spelling
@@ -75,16 +75,28 @@ class _Found:
     causes: Causes = field(default_factory=dict)
 
     def take(self, rows: Mask, times: Int64s, local: Mask | bool) -> None:
-        rows = rows & self.open
-        np.copyto(self.times, times, where=rows)
-        self.local |= rows & local
+        """Gives those of `rows` that are still open their times."""
+        if (rows := rows & self.open).all():
+            self.times = times
+        else:
+            self.times = np.where(rows, times, self.times)
+        if local is not False:
+            self.local |= rows & local
         self.open &= ~rows
 
     def refuse(self, rows: Mask, cause: str) -> None:
+        """Gives those of `rows` that are still open a cause in place of a time."""
         if (rows := rows & self.open).any():
             found = np.flatnonzero(rows)
             self.causes[cause] = np.union1d(self.causes[cause], found) if cause in self.causes else found
             self.open &= ~rows
+
+    def usable(self) -> Mask:
+        """The rows that were not refused."""
+        usable = np.ones(len(self.times), bool)
+        for rows in self.causes.values():
+            usable[rows] = False
+        return usable
 
 
 class TimeSpelling(NamedTuple):
@@ -126,7 +138,8 @@ class TimeReader:
         """
         cells = columns[0] if len(columns) == 1 else _joined(*columns)
         found = _Found(np.zeros(len(cells), np.int64), np.zeros(len(cells), bool), np.ones(len(cells), bool))
-        found.refuse(~present(cells), _ABSENT)
+        if cells.null_count:
+            found.refuse(~present(cells), _ABSENT)
         if pa.types.is_duration(cells.type):  # since the epoch, as a number is
             cells = cells.view(pa.timestamp(cells.type.unit, "UTC"))
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
@@ -140,16 +153,15 @@ class TimeReader:
             texts, causes = as_text(cells)
             for cause, rows in causes.items():
                 found.causes[cause], found.open[rows] = rows, False
-            found.refuse(~present(texts), _ABSENT)  # JSON's null is a cell like any other until it is text
+            if texts.null_count:  # JSON's null is a cell like any other until it is text.
+                found.refuse(~present(texts), _ABSENT)
             self._read_texts(found, texts, literal=cells.type == JSON and ~unquoted(cells)[1])
-        usable = np.ones(len(cells), bool)
-        for rows in found.causes.values():
-            usable[rows] = False
-        if (outside := usable & ((found.times < EARLIEST) | (found.times >= LATEST))).any():
-            found.causes[_OUT_OF_RANGE] = np.flatnonzero(outside)
+        if found.times.min(initial=0) < EARLIEST or found.times.max(initial=0) >= LATEST:
+            found.open = found.usable()
+            found.refuse((found.times < EARLIEST) | (found.times >= LATEST), _OUT_OF_RANGE)
         if not self._zone:
             return found.times, found.causes
-        usable &= ~outside if keys is None else ~outside & present(keys)
+        usable = found.usable() if keys is None else found.usable() & present(keys)
         times, never = self._zone.to_utc(found.times, found.local, usable, keys, filters)
         gap = f"is a local time that a clock change skips in {self._time.timezone}; check the timezone"
         return times, found.causes | {gap: never}
@@ -179,7 +191,7 @@ class TimeReader:
             if (stamps := cast_all(texts, kind)) is not None:
                 found.take(found.open, to_numpy(stamps.view(pa.int64()), 0), kind.tz is None)
                 return True
-        digits = pc.all(pc.ascii_is_decimal(texts)).as_py()  # Arrow would also take hexadecimal
+        digits = bytes_within(texts, "0", "9")  # Arrow would also take hexadecimal numbers.
         if digits and (counts := cast_all(texts, pa.int64())) is not None:
             self._read_epochs(found, to_numpy(counts, 0), found.open.copy())
             return True
@@ -271,17 +283,17 @@ def _digits(numbers: Any) -> Array:
 
 
 def _refuse_digit_dates(found: _Found, numbers: Any, rows: Mask) -> None:
-    """20240314 would be a day in 1970, and 202403141000 one in 1976."""
+    """Refuses dates in digits, since as epoch numbers 20240314 would be a day in 1970, and 202403141000 one in 1976."""
     suspects = reduce(np.logical_or, ((numbers >= low) & (numbers < high) for low, high in _DIGIT_DATES)) & rows
     if suspects.any():
         found.refuse(matching(_digits(np.where(suspects, numbers, 0)), _DIGIT_DATE), _DATE_OR_EPOCH.format("%Y%m%d"))
 
 
 def _scaled(numbers: Any, unit: Any) -> Int64s:
-    """Nanoseconds. What would overflow is cut off just outside the supported years."""
+    """The numbers of `unit` as nanoseconds. What would overflow is cut off just outside the supported years."""
     bounded = np.clip(numbers, EARLIEST // unit - 10**4, LATEST // unit + 10**4)
     if numbers.dtype.kind != "f":
-        return np.asarray(bounded * unit, np.int64)
+        return np.asarray(np.multiply(bounded, unit, out=bounded), np.int64)
     bounded = np.nan_to_num(bounded)
     whole = np.floor(bounded)
     step = np.where(np.abs(whole) * unit > 2**50, 1000, 1)  # a float cannot tell the nanoseconds of a recent time
@@ -290,6 +302,6 @@ def _scaled(numbers: Any, unit: Any) -> Int64s:
 
 
 def _joined(dates: Array, *others: Array) -> Array:
-    """Spreadsheets and databases often give a date a time of midnight, which the time of day replaces."""
+    """Joins the parts of a time. Spreadsheets and databases often give a date a time of midnight, which is dropped."""
     days = pc.replace_substring_regex(trimmed(as_text(dates)[0]), r"[T ]00:00:00(\.0+)?$", "")
     return pc.binary_join_element_wise(days, *(trimmed(as_text(cells)[0]) for cells in others), " ")

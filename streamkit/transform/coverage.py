@@ -1,4 +1,4 @@
-"""What a pipeline's globs and lists did not cover: patterns that matched nothing, and text that was passed over."""
+"""What a pipeline's globs and lists did not cover: patterns that matched nothing, and cells that were passed over."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,8 +11,9 @@ from streamkit.api.formats import MAX_FIELDS
 from streamkit.api.names import field_matches, is_glob
 from streamkit.batch import Batch, Readings, Texts, wanted_by
 from streamkit.config.pipeline import SummarySpec
+from streamkit.transform.numbers import ARRAYS, PASSED_OVER, TEXT
 
-Findings = tuple[int, Counter[str], dict[tuple[str, str], list[str]]]
+Findings = tuple[int, Counter[tuple[str, str]], dict[tuple[str, str], list[str]]]
 """The number of records, the cells that were passed over, and the patterns that are unmatched."""
 
 _LISTED = 10
@@ -32,13 +33,13 @@ class Coverage:
                 ("overrides", spec.variants.keys.all),
             )
         }
-        self.passed: Counter[str] = Counter()
-        """How many cells of each field held text under a glob."""
+        self.passed: Counter[tuple[str, str]] = Counter()
+        """How many cells under a glob were passed over, by their field and by what they held."""
         self.records = 0
 
     def see(self, batch: Batch) -> None:
         self.records += len(batch)
-        passed: dict[str, int] = {}
+        passed: dict[tuple[str, str], int] = {}
         for spec in self._specs:
             if batch.keys and (patterns := self._unmatched[spec.name, "overrides"]):
                 patterns[:] = _without_keys(patterns, batch.keys)
@@ -59,7 +60,7 @@ class Coverage:
         for place, patterns in self._unmatched.items():
             patterns[:] = filter(set(unmatched[place]).__contains__, patterns)
 
-    def _count(self, passed: dict[str, int]) -> None:
+    def _count(self, passed: dict[tuple[str, str], int]) -> None:
         self.passed.update({f: n for f, n in passed.items() if f in self.passed or len(self.passed) < MAX_FIELDS})
 
     def require_matches(self) -> None:
@@ -67,9 +68,8 @@ class Coverage:
         for spec in self._specs:
             globs = spec.settings.reads()["data"].fields
             if self.records and spec.many and len(self._unmatched[spec.name, "value"]) == len(globs):
-                hint = "check the spelling and the case; `*` alone takes every field"
-                if self.passed:
-                    hint = f"text or arrays are in {_some(list(map(repr, self.passed)))}; for an array, set explode"
+                hint = ". ".join(self._passed_over()) or "check the spelling and the case; `*` alone takes every field"
+                hint = hint[0].lower() + hint[1:]
                 raise UsageError(f"no field that holds numbers matches {_some(list(map(repr, globs)))}; {hint}")
 
     def notes(self) -> Iterator[str]:
@@ -78,9 +78,15 @@ class Coverage:
             if patterns and self.records:
                 what = "key" if setting == "overrides" else "field that holds numbers"
                 yield f"summaries.{summary}.{setting}: {_some(list(map(repr, patterns)))} matched no {what}"
-        if self.passed:
-            counts = [f"{field!r} ({count:,})" for field, count in self.passed.most_common()]
-            yield f"Text under a glob was passed over in {_some(counts)}"
+        yield from self._passed_over()
+
+    def _passed_over(self) -> Iterator[str]:
+        for kind in PASSED_OVER:
+            if counts := {field: count for (field, held), count in self.passed.most_common() if held == kind}:
+                places = _some([f"{field!r} ({count:,})" for field, count in counts.items()])
+                advice = f"; name an item, as in {next(iter(counts)) + '.0'!r}, or set explode" * (kind == ARRAYS)
+                verb = "was" if kind == TEXT else "were"
+                yield f"{kind.capitalize()} under a glob {verb} passed over in {places}{advice}"
 
 
 def _matches_any(pattern: str, fields: list[str | None]) -> bool:

@@ -11,8 +11,11 @@ import pyarrow.compute as pc
 from streamkit.config.transform import TransformPlan
 from streamkit.formats.arrow import Array, Mask, initials, mask, only, present
 from streamkit.formats.cells import NESTED, Causes, is_text
-from streamkit.formats.numbers import NOT_A_NUMBER, Floats, NumberReader
+from streamkit.formats.numbers import A_LIST, A_TIME, NOT_A_NUMBER, Floats, NumberReader
 
+PASSED_OVER = TEXT, ARRAYS, TIMES = "text", "arrays", "times"
+"""What a cell under a glob may hold in place of a number, without being a fault."""
+_KINDS = {NESTED: ARRAYS, A_LIST: ARRAYS, A_TIME: TIMES}
 _LETTERS = np.array([code < 128 and chr(code).isalpha() for code in range(256)])
 _NUMERIC_WORDS = pa.array(["false", "true", "inf", "infinity"])
 
@@ -37,16 +40,18 @@ class NumberFields:
             self._readers[field] = self._new_reader(self._stored.get(field, ()))
         return self._readers[field]
 
-    def read_unless_text(self, field: str, cells: Array, delimiter: str | None) -> tuple[Floats, Causes, Mask | None]:
-        """Reads a field under a glob. Also gives the cells that hold text, which are no fault there."""
+    def read_under_glob(self, field: str, cells: Array, delimiter: str | None) -> tuple[Floats, Causes]:
+        """Reads a field that a glob has matched. The cause of a cell that is no number is one of `PASSED_OVER`."""
         if pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
-            return np.full(len(cells), np.nan), {}, present(cells)
+            kind = ARRAYS if pa.types.is_nested(cells.type) else TIMES
+            return np.full(len(cells), np.nan), {kind: np.flatnonzero(present(cells))}
         text = self.words(cells) if is_text(cells) else None
         values, causes = self.reader(field).read(cells if text is None else only(cells, ~text), delimiter)
-        for cause in [cause for cause in causes if cause.startswith((NOT_A_NUMBER, NESTED, "is not text"))]:
-            text = np.zeros(len(cells), bool) if text is None else text
-            text[causes.pop(cause)] = True
-        return values, causes, text
+        found: Causes = {} if text is None else {TEXT: np.flatnonzero(text)}
+        for cause, rows in causes.items():
+            kind = _KINDS.get(cause, TEXT) if cause.startswith((NOT_A_NUMBER, NESTED, "is not text")) else cause
+            found[kind] = np.r_[found[kind], rows] if kind in found else rows
+        return values, found
 
     def read_together(self, columns: Mapping[str, Array], delimiter: str | None) -> dict[str, Floats]:
         """The values of those columns that can be read in one call, since a call costs as much as a thousand cells.

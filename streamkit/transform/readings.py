@@ -1,7 +1,8 @@
 """The numbers under a glob or a list of fields, in long form, so that sparse fields cost only what they hold.
 
 In transformed rows, each record has a list of entries. An entry has a value and a label, which is a JSON pair of the
-field and of what is wrong with the cell. Labels are dictionary-encoded, so Arrow unifies them when rows are merged.
+field and of a cause: null for a number, one of `PASSED_OVER`, or else what is wrong with the cell. Labels are
+dictionary-encoded, so Arrow unifies them when rows are merged.
 """
 
 from collections import Counter
@@ -17,12 +18,10 @@ from streamkit.api.formats import MAX_FIELDS, Cells, too_many_fields
 from streamkit.api.names import dotted, field_matches, is_glob, loose
 from streamkit.batch import Indexes, Readings
 from streamkit.formats.arrow import Array, to_numpy
-from streamkit.formats.cells import Causes, plain, unquoted
+from streamkit.formats.cells import plain, unquoted
 from streamkit.transform.fields import Leaf, grouped, leaves
-from streamkit.transform.numbers import NumberFields
+from streamkit.transform.numbers import PASSED_OVER, TEXT, NumberFields
 
-_TEXT = ""
-"""The cause in the label of a cell that holds text, and is passed over."""
 _NO_ENTRY = -1
 
 _Entries = tuple[Indexes, Any, Any]
@@ -62,7 +61,7 @@ class FieldsReader:
         if table.cells is not None and self._globs:
             parts.append(self._sparse_entries(table.cells))
         rows, labels, values = self._with_own_names_winning(_in_row_order(parts))
-        faulty = np.array([bool(cause) for _, cause in self._labels], bool)
+        faulty = np.array([cause not in (None, *PASSED_OVER) for _, cause in self._labels], bool)
         entries = pa.StructArray.from_arrays([self._encoded(labels), pa.array(values)], ["label", "value"])
         offsets = np.searchsorted(rows, np.arange(count + 1)).astype(np.int32)
         return pa.ListArray.from_arrays(offsets, entries), rows[faulty[labels]] if faulty.any() else rows[:0]
@@ -96,21 +95,17 @@ class FieldsReader:
 
     def _entries(self, leaf: Leaf, listed: bool, delimiter: str | None) -> tuple[Any, Any]:
         """A label and a value for each cell. Only a field that is listed by name has entries for its empty cells."""
-        name, cells, text = leaf.name, plain(leaf.cells), None
-        causes: Causes
+        name, cells = leaf.name, plain(leaf.cells)
         if listed:
             values, causes = self._numbers.reader(name).read(cells, delimiter)
             labels = np.full(len(cells), self._label(name), np.int32)
         else:
-            values, causes, text = self._numbers.read_unless_text(name, cells, delimiter)
+            values, causes = self._numbers.read_under_glob(name, cells, delimiter)
             labels = np.where(np.isnan(values), np.int32(_NO_ENTRY), np.int32(self._label(name)))
-        if (text is not None and text.any()) or any(map(len, causes.values())):
-            self._numbers.irregular.add(name)
-        if text is not None:
-            labels[text] = self._label(name, _TEXT)
         for cause, rows in causes.items():
             if len(rows):
-                labels[rows] = self._label(name, f"the field {name!r} {cause}")
+                self._numbers.irregular.add(name)
+                labels[rows] = self._label(name, cause if cause in PASSED_OVER else f"the field {name!r} {cause}")
         return labels, values
 
     def _sparse_entries(self, cells: Cells) -> _Entries:
@@ -128,7 +123,7 @@ class FieldsReader:
             if (words := self._numbers.words(unquoted(cells.others)[0])) is not None:
                 words &= unread
                 codes, inverse = np.unique(fields[words], return_inverse=True)
-                text_labels = [self._label(cells.names[code], _TEXT) for code in codes.tolist()]
+                text_labels = [self._label(cells.names[code], TEXT) for code in codes.tolist()]
                 labels[others[words]], unread = np.array(text_labels, np.int32)[inverse], unread & ~words
             left = np.flatnonzero(unread)
             for code, at in grouped(fields[left]):
@@ -175,11 +170,11 @@ def readings_of(lists: Array) -> Readings:
     used = np.flatnonzero(counts)
     pairs = dict(zip(used.tolist(), map(msgspec.json.decode, encoded.dictionary.take(used).to_pylist()), strict=True))
     names: dict[str | None, int] = {}
-    passed: Counter[str] = Counter()
+    passed: Counter[tuple[str, str]] = Counter()
     codes = np.full(len(counts), _NO_ENTRY, np.int32)
     for label, (field, cause) in pairs.items():
-        if cause == _TEXT:
-            passed[field or "*"] += counts.item(label)
+        if cause in PASSED_OVER:
+            passed[field or "*", cause] += counts.item(label)
         else:
             codes[label] = names.setdefault(field, len(names))
     if len(names) > MAX_FIELDS:
@@ -189,7 +184,7 @@ def readings_of(lists: Array) -> Readings:
         kept = fields != _NO_ENTRY
         rows, fields, labels, values = rows[kept], fields[kept], labels[kept], values[kept]
     invalid = {}
-    if faults := [label for label, (_, cause) in pairs.items() if cause]:
+    if faults := [label for label, (_, cause) in pairs.items() if cause not in (None, *PASSED_OVER)]:
         faulty = np.flatnonzero(np.isin(labels, faults))
         invalid = {pairs[label][1]: faulty[at] for label, at in grouped(labels[faulty])}
     return Readings(rows, fields, values, list(names), invalid, dict(passed))

@@ -31,7 +31,7 @@ def batches_of(folder, file, summary, *, sort=False, **settings):
 
 
 def readings_in(folder, file, value, **settings):
-    """The line, field and value of each reading, where a value may be `None` or a cause; and the passed text."""
+    """The line, field and value of each reading, where a value may be `None` or a cause; and the passed cells."""
     found, passed = [], {}
     for batch, columns in batches_of(folder, file, {"value": value}, **settings):
         data = columns["data"]

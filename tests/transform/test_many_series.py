@@ -1,5 +1,6 @@
 """Globs and lists of fields, keys of several fields, explode, and from and until."""
 
+from datetime import datetime
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -29,7 +30,7 @@ def test_a_glob_takes_numbers_and_booleans_and_counts_text(tmp_path, suffix):
         tmp_path, saved(tmp_path, records, suffix), "*", key="k", time="t", missing_values=[-999]
     )
     assert [entry[1:] for entry in found] == [("temp", 1.5), ("on", 1), ("on", 0), ("rpm", 900)]
-    assert passed == {"mode": 2}
+    assert passed == {("mode", "text"): 2}
 
 
 @pytest.mark.parametrize("suffix", ALL)
@@ -65,7 +66,7 @@ def test_items_of_arrays(tmp_path, suffix):
         assert read_all(tmp_path, file, summaries=reading(field)).values == [2, None, None]
     for glob in ("power.*", "power[*]"):
         assert readings_in(tmp_path, file, glob)[0] == [(1, "power.0", 1), (1, "power.1", 2), (2, "power.0", 3)]
-    assert readings_in(tmp_path, file, "*")[1] == {"power": 2}
+    assert readings_in(tmp_path, file, "*")[1] == {("power", "arrays"): 2}
 
 
 @pytest.mark.parametrize("suffix", ALL)
@@ -162,6 +163,27 @@ def test_an_exact_name_wins_and_a_pattern_without_a_match_is_reported(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("suffix", ALL)
+def test_what_a_glob_passed_over_is_called_by_its_kind(tmp_path, suffix):
+    power = "[1, 2]" if suffix == "csv" else [1, 2]
+    seen = "2026-03-01 10:00:00" if suffix == "jsonl" else datetime(2026, 3, 1, 10)
+    file = saved(tmp_path, [{"mode": "hot", "power": power, "seen": seen, "v": 1}] * 2, suffix)
+
+    def coverage_of(glob):
+        coverage = Coverage(pipeline_for(tmp_path, file, reading(glob)).summaries.values())
+        for batch, _ in batches_of(tmp_path, file, {"value": glob}):
+            coverage.see(batch)
+        return coverage
+
+    assert list(coverage_of("*").notes()) == [
+        "Text under a glob was passed over in 'mode' (2)",
+        "Arrays under a glob were passed over in 'power' (2); name an item, as in 'power.0', or set explode",
+        "Times under a glob were passed over in 'seen' (2)",
+    ]
+    with pytest.raises(UsageError, match=r"matches 'p\*'; arrays under a glob .* 'power.0'"):
+        coverage_of("p*").require_matches()
+
+
 def test_a_rejection_shows_its_cell(tmp_path):
     file = saved(tmp_path, [{"t": "soon", "v": "1"}, {"t": "1", "v": "hot" * 30}], "csv")
     ((batch, _),) = batches_of(tmp_path, file, {"value": "v"}, time="t")
@@ -195,7 +217,7 @@ def test_each_field_under_a_glob_keeps_its_own_marks_and_unit(tmp_path, monkeypa
         "e": [1] * 41,
         "f": [2] * 21,
     }
-    assert passed == {"b": 20}
+    assert passed == {("b", "text"): 20}
 
 
 @pytest.mark.parametrize(("mode", "status"), [([], 2), (["--drain"], 1)])

@@ -13,6 +13,7 @@ from streamkit.formats.arrow import (
     Array,
     Int64s,
     Mask,
+    bytes_within,
     content,
     holds,
     initials,
@@ -29,6 +30,8 @@ from streamkit.formats.limits import MAX_RECORD, SHOWN_BYTES, TOO_LONG, not_text
 
 _SHORTEST = 8
 """A short row is filled up for Arrow if that makes it less than this many times as wide."""
+_BEGINS_BLANK = np.isin(np.arange(256), [*range(33), *b',;|"\xc2'])
+"""The bytes with which a blank line may begin."""
 
 
 @dataclass
@@ -81,7 +84,8 @@ class Body:
         broken = undecodable(lines)
         if len(broken) and not self._live:
             raise StreamkitError(f"{self._request.name}:{first_line + broken[0]}: {not_text(self._request.encoding)}")
-        simple = np.diff(offsets_of(lines)) <= MAX_RECORD
+        short = content(lines).size <= MAX_RECORD
+        simple = np.ones(len(lines), bool) if short else np.diff(offsets_of(lines)) <= MAX_RECORD
         simple[broken] = False
         if holds(lines, "\0"):
             simple &= ~mask(pc.match_substring(lines, "\0"))
@@ -143,11 +147,12 @@ class Body:
         return pc.binary_join_element_wise(bare, delimiters, b"\n", b"")
 
     def _with_arrow(self, lines: Array, width: int) -> list[Array]:
-        wanted = list(map(str, self._columns))
-        longest = int(np.diff(offsets_of(lines)).max())
+        names, wanted = list(map(str, range(width))), list(map(str, self._columns))
+        text = content(lines)
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(content(lines)),
-            pyarrow.csv.ReadOptions(column_names=list(map(str, range(width))), block_size=max(2**20, 2 * longest)),
+            pa.BufferReader(text),
+            # One block gives each column in one piece. Other threads are busy with the stages that follow.
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=text.size + 1, column_names=names),
             pyarrow.csv.ParseOptions(delimiter=self.header.delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(wanted, pa.string()),
@@ -160,10 +165,11 @@ class Body:
         return [whole(column) for column in table.columns]
 
     def _blank(self, cells: Array, lines: Array) -> Mask:
-        """Only a line whose first wanted cell is null or begins like nothing can be blank."""
-        rows = np.flatnonzero(_BEGINS_BLANK[initials(cells)])
+        """The blank lines. Only those need a look whose first wanted cell is null, or begins as a blank line may."""
         blank = np.zeros(len(lines), bool)
-        blank[rows] = matching(lines.take(rows), self._grammar.blank)
+        if cells.null_count or self._width == 1 or not bytes_within(cells, "#", "~"):
+            rows = np.flatnonzero(_BEGINS_BLANK[initials(cells)])
+            blank[rows] = matching(lines.take(rows), self._grammar.blank)
         return blank
 
     def _read_odd(self, lines: Array, rows: Any, simple: Mask, odd: _Odd, first_line: int, final: bool) -> int:
@@ -219,9 +225,6 @@ class Body:
         if len(cells) == 1 and self._columns != [0]:
             return f"the record has only one of the {expected}" + "; check delimiter" * bool(given)
         return None
-
-
-_BEGINS_BLANK = np.isin(np.arange(256), [*range(33), *b',;|"\xc2'])
 
 
 def _item(cells: Array, index: int) -> Array:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from streamkit.api import ReadRequest, Table, UsageError
 from streamkit.api.names import loose
-from streamkit.formats.arrow import Array, Int64s, content, initials, mask
+from streamkit.formats.arrow import Array, Int64s, bytes_within, initials, mask
 from streamkit.formats.csv.header import SEARCHED, STATUS, Header, is_figure, split
 from streamkit.formats.limits import MAX_RECORD
 
@@ -76,9 +76,10 @@ def _worded(table: Table, request: ReadRequest) -> Int64s:
     lines = np.asarray(table.lines)
     worded = np.ones(len(lines), bool)
     texts = set(map(loose, request.texts))
+    # A column whose name begins like a number, such as a year, would show a number in a header too.
     probed = (cells for name, cells in table.columns.items() if loose(name) not in texts and name[:1] > "9")
     for cells in islice(probed, _PROBED):
-        if not cells.null_count and np.frombuffer(content(cells), np.uint8).max(initial=0) <= ord("9"):
+        if not cells.null_count and bytes_within(cells, "\0", "9"):
             return lines[:0]
         if not (worded := worded & _BEGINS_NO_NUMBER[initials(cells)]).any():
             break

@@ -3,14 +3,17 @@ import os
 import re
 import signal
 import tarfile
+import threading
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from streamkit.api import SECOND, Format, StreamkitError, Table, UsageError, hookimpl
 from streamkit.config.load import load
+from streamkit.connectors.files import source as file_source
 from streamkit.connectors.files.listing import list_files
 from streamkit.connectors.files.source import FileSource
 from streamkit.transform import sorting
@@ -57,6 +60,18 @@ def test_the_sort_is_stable_and_keeps_rejects(folder, rng, monkeypatch, room):
     found = read_all(folder.path, "in", time="t", sort=True)
     assert [(r.time, r.value) for r in found.records[:-1]] == wanted
     assert list(found.faults) == [2] and found.records[-1].line == 3 and "not a number" in found.values[-1].cause
+
+
+def test_a_file_that_is_decoded_ahead_gives_its_records_and_its_error_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(file_source, "BLOCK", 256)
+    text, threads = b"v\n" + b"".join(b"%d\n" % i for i in range(2000)), threading.active_count()
+    assert read(tmp_path, text, block=256).values == list(range(2000))
+    with pytest.raises(StreamkitError, match=r"in\.csv:2002: the text is not valid utf-8"):
+        read(tmp_path, text + b"\xff\n" + text, block=256)
+    np.save(tmp_path / "short.npy", np.zeros(100))
+    with pytest.raises(UsageError, match="has 100 rows"):  # This fails while the thread is still decoding.
+        read(tmp_path, text, block=256, attach={"w": "short.npy"})
+    assert threading.active_count() == threads
 
 
 def test_folders_globs_and_lists(folder):
