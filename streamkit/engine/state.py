@@ -106,6 +106,8 @@ class EngineState:
             "keys": self._keys_log.write(changes),
             "summaries": {prefix: summary for prefix, summary in summaries.items() if summary},
         }
+        if not self.keys.table.count:  # Its log has cleared the table, and with it the marks of the keys that ended.
+            self.keys.index.rebuild()
         return changes | {MANIFEST: seal(manifest)} if changes else changes
 
     def _write(self, operator: Operator, changes: Changes) -> State | None:

@@ -156,3 +156,14 @@ def test_large_rows_come_in_small_outputs_and_are_the_same(rng, bounded, window)
         found.append(sorted(driver.lines, key=lambda line: line["id"]))
     assert found[0] == found[1] and len(found[0]) >= 240
     assert max(len(output.results) for output in driver.outputs) <= 36
+
+
+@pytest.mark.parametrize("keys", [3, 40])
+def test_keys_that_return_after_all_were_forgotten_keep_their_own_records(keys):
+    driver = Driver(pipeline_of(key="k", idle="1s", summaries={"s": ORDERED}))
+    for turn, order in enumerate((range(keys), reversed(range(keys)))):
+        driver.step([readings([key], turn * keys + i, str(key))[0] for i, key in enumerate(order)])
+        driver.tick(2 * SECOND)
+        driver.commit()
+    found = sorted((int(line["key"]), line["result"]["values"]) for line in driver.lines if line["final"])
+    assert found == [(key, [key]) for key in range(keys) for _ in range(2)]
