@@ -12,7 +12,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 def moment_of(text: str, zone: tzinfo = UTC) -> int:
     """Nanoseconds, from ISO 8601 or seconds since the epoch. A time that names no zone is in `zone`."""
     text = text.strip()
-    if re.fullmatch(r"-?\d{1,10}(\.\d{1,9})?", text) and not re.fullmatch(r"(19|20)\d\d(\d\d){0,2}", text):
+    if re.fullmatch(r"-?\d+(\.\d{1,9})?", text) and not re.fullmatch(r"(19|20)\d\d(\d\d){0,2}", text):
         time = int(Fraction(text) * SECOND)
     else:
         try:

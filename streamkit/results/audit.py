@@ -1,4 +1,4 @@
-"""Holds written results against their records. It stands in for the summarizers while the source is read again."""
+"""Checks written results against their records. It stands in for the summarizers while the source is read again."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping

@@ -36,7 +36,7 @@ class Claim:
 
     @property
     def where(self) -> str:
-        """Tells it from the other claims of its window, in a message."""
+        """The words that tell it from the other claims of its window, in a message."""
         rows = f" at positions {self.first} to {self.first + self.count - 1}" if self.record.kind == "row" else ""
         return rows + (f" in the part {self.record.part}" if self.record.part else "")
 
@@ -46,7 +46,7 @@ class Claim:
 
 
 class Check(Protocol):
-    """Holds claims against the records of their series and window, which come in the order of time."""
+    """Checks claims against the records of their series and window, which come in the order of time."""
 
     exact: bool
     """Whether each claim's `true_error` ends as its true error, and not just as a lower bound on that."""
@@ -161,7 +161,7 @@ class _Piece:
 
 
 class ByTimes:
-    """Holds each record against all the pieces that cover its time, since it could have gone into any of them.
+    """Checks each record against all the pieces that cover its time, since it could have gone into any of them.
 
     Every record must fit some piece. Every piece must fit at least as many records as it counts, and must count at
     least those that fit no other. Where errors add up, each record is charged the least that any piece gives it.

@@ -1,6 +1,7 @@
 """Turns JSON and flat rows back into output records."""
 
 import csv
+import logging
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,8 +16,12 @@ from streamkit.output.flat import CERTIFICATE, OTHER, OUTER_CELLS, is_outer
 from streamkit.output.json import to_json
 from streamkit.registry import Kind, Registry
 
+log = logging.getLogger(__name__)
+
 Row = dict[str, Any]
 """A flat row."""
+Item = tuple[str, int, bytes | Row | None]
+"""The name of a file or sink, a line's number in it, and its JSON or its row. `None` is a half-written last line."""
 
 _FAULTS = (csv.Error, msgspec.MsgspecError, UnicodeDecodeError, RecursionError, LookupError, TypeError, ValueError)
 
@@ -56,14 +61,14 @@ class Decoder:
         self._registry = registry
         self._cells: dict[tuple[str, bytes], dict[str, Cell]] = {}
 
-    def records(self, items: Iterable[tuple[str, int, bytes | Row]]) -> Iterator[OutputRecord]:
-        """Takes JSON texts and dicts, each with its place and number. It joins flat rows, and Kafka's chunks."""
-        rows: dict[str | None, list[Row]] = {}  # by key, since only each key's messages are sure to be in order
+    def records(self, items: Iterable[Item]) -> Iterator[OutputRecord]:
+        """The records in some items. The flat rows of one result are joined, and so are its chunks from Kafka."""
+        rows: dict[str | None, list[Row]] = {}  # Only the messages of one key are sure to be in order.
         chunks: dict[str, list[_Message]] = {}
         name, number = "", 0
         try:
-            for name, number, item in items:  # noqa: B007 (a fault's message needs them)
-                found = _parsed(item)
+            for name, number, item in items:
+                found = _half_written(f"{name}:{number}", flat=bool(rows)) if item is None else _parsed(item)
                 if isinstance(found, _Message):
                     if whole := (_joined(found, chunks) if found.chunk else found):
                         yield _checked(whole)
@@ -122,7 +127,7 @@ class Decoder:
         known = record.type, to_json(record.settings)
         if known not in self._cells:
             self._cells[known] = {}
-            with suppress(Exception):  # the type is not installed, or its columns depend on a setting that is not known
+            with suppress(Exception):  # The type may not be installed, or may need a setting that is not known.
                 declared = self.kind(record).declared
                 model, given = declared.settings_model, record.settings
                 settings = model.model_validate(given, context=self._registry) if given else model.model_construct()
@@ -141,6 +146,16 @@ class Decoder:
             raise UsageError(
                 f"results of the type {kind.name} cannot be read back from a flat table; write them as JSON Lines"
             ) from None
+
+
+def _half_written(place: str, *, flat: bool) -> Row | None:
+    """Leaves a half-written line out. A flat row cannot be left out, since those before it may be of its result."""
+    if flat:
+        raise UsageError(
+            f"{place}: the last row is half written, so a result may be incomplete; try again while the pipeline runs"
+        )
+    log.warning("%s: the last line is half written, and is left out", place)
+    return None
 
 
 def _parsed(item: bytes | Row) -> _Message | Row | None:
@@ -185,7 +200,7 @@ def _concatenated(shares: list[Any]) -> Any:
     return [item for share in shares for item in share] if isinstance(shares[0], list) else shares[0]
 
 
-class Spelt(str):
+class CsvCell(str):
     """A cell of a CSV file, whose type is not known yet."""
 
     __slots__ = ()
@@ -194,10 +209,10 @@ class Spelt(str):
 def _value(value: Any, cell: Cell | None) -> Any:
     if isinstance(value, str) and cell == "binary":
         return b64decode(unescaped(value), validate=True)
-    if isinstance(value, Spelt) and cell in ("text", "time"):
+    if isinstance(value, CsvCell) and cell in ("text", "time"):
         return unescaped(str(value))
-    if isinstance(value, Spelt) or (isinstance(value, str) and cell in ("integer", "number", "boolean", "numbers")):
-        try:  # a column that two types declare differently holds JSON too
+    if isinstance(value, CsvCell) or (isinstance(value, str) and cell in ("integer", "number", "boolean", "numbers")):
+        try:  # A column that two types declare differently holds JSON too.
             return msgspec.json.decode(str(value))
         except msgspec.DecodeError:
             return unescaped(str(value))

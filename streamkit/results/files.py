@@ -1,8 +1,8 @@
 """Reads the files that a sink wrote, as they were when they were opened."""
 
+import codecs
 import csv
 import io
-import logging
 import os
 import shutil
 import sys
@@ -10,24 +10,25 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
+
+import msgspec
 
 from streamkit.api import UsageError
 from streamkit.output.folder import OPEN, result_files
 from streamkit.output.formats import DELIMITERS, known_format
-from streamkit.results.decoding import Row, Spelt
+from streamkit.results.decoding import CsvCell, Item, Row
+from streamkit.results.tables import check_columns
 from streamkit.s3 import S3Path, located
 
-log = logging.getLogger(__name__)
-
 _MOST_OPEN = 200
-"""So many files of a folder are held open. The largest parts, which a live run no longer changes, are opened later."""
+"""So many files of a folder are held open. The largest parts, which a service no longer changes, are opened later."""
 _ATTEMPTS = 100
 _LINE_START = b'{"version":1,'
 
 
 class WrittenFile(NamedTuple):
-    """An open file of results, and its size at the time of opening. A live run may append to it or replace it."""
+    """An open file of results, and its size at the time of opening. A service may append to it or replace it."""
 
     path: Path
     file: BinaryIO | None
@@ -48,25 +49,27 @@ def open_written(path: Path, stack: ExitStack) -> list[WrittenFile]:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
 
 
-def text_items(written: WrittenFile) -> Iterator[tuple[str, int, bytes | Row]]:
-    """The JSON lines or the CSV rows of a file, each with its place."""
+def text_items(written: WrittenFile) -> Iterator[Item]:
+    """The JSON lines or the CSV rows of a file. A last one that is half written is `None`."""
     name, lines = str(written.path), _lines(written)
     if (format := known_format(written.path)) not in DELIMITERS:
-        yield from ((name, number, line) for number, line in enumerate(lines, 1) if not line.isspace())
+        for number, line in enumerate(lines, 1):
+            if not line.isspace():
+                yield name, number, line if line.endswith(b"\n") or not _is_half_written(line) else None
         return
     csv.field_size_limit(2**31 - 1)
-    texts = (line.decode("utf-8" if number else "utf-8-sig") for number, line in enumerate(lines))
-    rows = csv.reader(texts, delimiter=DELIMITERS[format])
-    header = next(rows, ["id", "item"])
-    if not {"id", "item"} <= set(header):
-        raise UsageError(f"{name} is no table of results, since it lacks the columns id and item")
+    rows = csv.reader(codecs.iterdecode(lines, "utf-8-sig"), delimiter=DELIMITERS[format])
+    check_columns(name, header := next(rows, ["id", "item"]))
     for cells in filter(None, rows):
-        row: dict[str, Any] = {column: Spelt(cell) for column, cell in zip(header, cells, strict=True) if cell}
-        yield name, rows.line_num, row | {"item": int(row["item"])}
+        if len(cells) < len(header) and not any(rows):
+            yield name, rows.line_num, None
+        else:
+            row: Row = {column: CsvCell(cell) for column, cell in zip(header, cells, strict=True) if cell}
+            yield name, rows.line_num, row | {"item": int(row["item"])}
 
 
 def _lines(written: WrittenFile) -> Iterator[bytes]:
-    """Several scans may be under way at once, so each keeps a position of its own."""
+    """The lines of a file. Several scans may be under way at once, so each keeps a position of its own."""
     assert written.file
     file, at = written.file, 0
     while at < written.size:
@@ -74,11 +77,16 @@ def _lines(written: WrittenFile) -> Iterator[bytes]:
         if not (block := (file.read(2**20) + file.readline())[: written.size - at]):
             return
         at += len(block)
-        for line in io.BytesIO(block):
-            if not line.endswith((b"\n", b"}")) and line.startswith(_LINE_START):
-                log.warning("the last line of %s is unfinished, and is left out", written.path)
-            else:
-                yield line
+        yield from io.BytesIO(block)
+
+
+def _is_half_written(line: bytes) -> bool:
+    """Whether a line begins as a result does, and is not yet whole JSON."""
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except msgspec.DecodeError:
+        return _LINE_START.startswith(line[: len(_LINE_START)])
+    return False
 
 
 def _open_file(path: Path, stack: ExitStack) -> WrittenFile:
@@ -93,7 +101,7 @@ def _open_file(path: Path, stack: ExitStack) -> WrittenFile:
 
 
 def _open_folder(folder: Path, stack: ExitStack) -> list[WrittenFile]:
-    """A live run publishes a file before it removes those that the file replaces, and an open file outlasts its name.
+    """A service publishes a file before it removes those that the file replaces, and an open file outlasts its name.
 
     So the files that two listings agree on, and that were opened between the two, hold every result. The file of open
     results is opened first, since a result leaves it only after it has entered a part.

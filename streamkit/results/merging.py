@@ -110,7 +110,7 @@ def _check_alike(records: list[OutputRecord]) -> None:
 
 
 def _check_disjoint(records: list[OutputRecord], kind: Kind) -> None:
-    """Refuses summaries that could share records. The parts of one live pipeline share none, unless windows slide."""
+    """Refuses summaries that could share records. The parts of one pipeline share none, unless windows hop."""
     if not any(record.window or record.part for record in records):
         spans = sorted(span for record in records if record.count and (span := time_span(kind, record)))
         for earlier, later in pairwise(spans):
@@ -129,7 +129,7 @@ def _check_disjoint(records: list[OutputRecord], kind: Kind) -> None:
 
 
 def _in_order(records: list[OutputRecord], kind: Kind) -> Iterator[OutputRecord]:
-    """Windows of time are in the order of time. A live run's count windows need not be, since they begin anew."""
+    """Windows of time are in the order of time. Count windows of several parts need not be, since they begin anew."""
     if all(record.part and not _is_timed(record.window) for record in records):
         yield from in_order(records, kind)
         return

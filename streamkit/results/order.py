@@ -23,7 +23,7 @@ def item_span(item: Result) -> Span | None:
 
 
 def origin(record: OutputRecord) -> tuple[int, ...]:
-    """The split, offset and index of the first record of a live part."""
+    """The split, offset and index of the first record of a part."""
     return tuple(map(int, re.findall(r"\d+", record.part or "")))
 
 

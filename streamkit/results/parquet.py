@@ -1,20 +1,18 @@
 """Reads flat results from a Parquet file, and skips the row groups and columns that a question does not need."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from streamkit.api import UsageError
 from streamkit.output.parquet import INDEXED, LAYOUT, NANOS, to_nanoseconds
-from streamkit.output.versions import result_starts
 from streamkit.results.files import WrittenFile
 from streamkit.results.selection import Selection
+from streamkit.results.tables import check_columns, whole_results
 
 
 class ParquetResults:
@@ -27,8 +25,7 @@ class ParquetResults:
         self._names = self._metadata.schema.to_arrow_schema().names
         self.is_tidy = LAYOUT in (self._metadata.metadata or {})
         """Whether the file holds each result once, and whole within one row group."""
-        if not {"id", "item"} <= set(self._names):
-            raise UsageError(f"{written.path} is no table of results, since it lacks the columns id and item")
+        check_columns(str(written.path), self._names)
 
     def tables(self, columns: Sequence[str] | None) -> Iterator[Any]:
         groups = self._read(columns)
@@ -63,7 +60,7 @@ class ParquetResults:
                     continue
                 if name in selection.patterns:
                     ranges[name] = statistics.min, statistics.max
-                elif (unit := units[name]) and not statistics.null_count:  # a row without times may be of any time
+                elif (unit := units[name]) and not statistics.null_count:  # A row without times may be of any time.
                     ranges[name] = statistics.min_raw * unit, (statistics.max_raw + 1) * unit - 1
                 if name in ranges and not selection.may_take(ranges):
                     return False
@@ -81,22 +78,6 @@ class ParquetResults:
             raise UsageError(
                 f"cannot read {self._written.path}, which is damaged or no Parquet file: {error}"
             ) from None
-
-
-def whole_results(tables: Iterable[Any], name: str) -> Iterator[Any]:
-    """Cuts a sequence of flat tables anew, so that no result lies in two of them."""
-    rest = None
-    for table in filter(len, tables):
-        table = table if rest is None else pa.concat_tables([rest, table], promote_options="permissive")
-        items, ids = table["item"].to_numpy(), table["id"]
-        follows = (np.diff(items) == 1) & pc.equal(ids[1:], ids[:-1]).to_numpy()
-        if items[0] or not (follows | (items[1:] == 0)).all():
-            raise UsageError(f"{name}: the rows of a result are not together and in the order of `item`")
-        last = result_starts(table)[-1]
-        rest = table.slice(last)
-        yield table.slice(0, last)
-    if rest is not None:
-        yield rest
 
 
 def _unit(leaf: Any) -> int | None:

@@ -6,7 +6,7 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby, islice
 from operator import attrgetter
 from pathlib import Path
@@ -14,18 +14,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamkit.api import OutputRecord, UsageError
+from streamkit.api import OutputRecord
 from streamkit.api.results import SummaryAt
 from streamkit.output import OutputPlan, ResultBatch
 from streamkit.output.flat import OUTER_CELLS, arrow_types, column_name
 from streamkit.output.records import written_settings
 from streamkit.output.versions import last_versions, only_results, result_starts
 from streamkit.registry import Registry, installed
-from streamkit.results.decoding import Decoder
-from streamkit.results.files import open_written, text_items
+from streamkit.results.decoding import Decoder, Item
+from streamkit.results.files import WrittenFile, open_written, text_items
 from streamkit.results.selection import Selection
+from streamkit.results.tables import check_columns, whole_results, with_columns
 
 if TYPE_CHECKING:
     from streamkit.config.pipeline import Pipeline
@@ -38,7 +40,8 @@ Scan = Callable[[Sequence[str] | None], Iterator[Piece]]
 """Reads one file or sink from its start. It is told the columns that a table needs, or `None` for all."""
 
 _RECORDS_IN_A_TABLE = 2000
-_VERSION_COLUMNS = ("id", "item", "final", "part", "summary_count")
+_VERSION_COLUMNS = ("id", "final", "part", "summary_count")
+_version_of = attrgetter("id", "final", "part", "count")
 _HEAD_NAMES = ("id", "kind", "pipeline", "summary", "type", "key", "field", "part")
 _HEAD_COLUMNS = (*_HEAD_NAMES, "window_start", "window_end", "window_first")
 
@@ -48,13 +51,13 @@ class ResultReader:
 
     Each of `places` is a file that a sink wrote, a Parquet folder, `-` for standard input, a flat Arrow table, a
     `ResultBatch`, or a pipeline or its file, which stands for its sink. They are opened once, so every scan sees the
-    same results while a live run goes on.
+    same results while a service goes on.
 
         with ResultReader(["out.parquet"], Selection(key="pump-*")) as reader:
             for record in reader.records(): ...
 
-    A scan holds one row group or a few lines at a time. Unless there is only one finished Parquet file, the reader also
-    holds the ids while it finds out which versions count.
+    A scan holds one row group or a few lines at a time. Unless there is only one Parquet file from a sink, the reader
+    also holds the ids while it finds out which versions count.
     """
 
     def __init__(
@@ -88,33 +91,35 @@ class ResultReader:
         """Whole results. Binary cells are bytes, and times are text."""
         for piece in self._latest(None):
             for record in self._records_of(piece):
-                yield self._decoder.completed(self._with_settings(record))
+                if record.kind == "summary":
+                    record.settings = self.settings_of(record)
+                yield self._decoder.completed(record)
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
         """Flat Arrow tables of whole results, with times in nanoseconds.
 
         Each has exactly `columns`, of which one that was not written is all null. Without them it has all that were.
         """
-        for are_records, pieces in groupby(self._latest(columns), lambda piece: isinstance(piece, OutputRecord)):
+        for are_records, pieces in groupby(self._latest(columns), _is_record):
             for table in self._tables_of(pieces, columns) if are_records else pieces:
                 if len(table):
-                    yield table if columns is None else _with_columns(table, columns)
+                    yield table if columns is None else with_columns(table, columns)
 
     def heads(self) -> Any:
         """An Arrow table with the id, series, part and window of each result, for which no result is decoded."""
-        import pyarrow as pa
+        names = attrgetter(*_HEAD_NAMES)
 
         def head(record: OutputRecord) -> tuple[Any, ...]:
             return *names(record), *map((record.window or {}).get, ("start", "end", "first"))
 
-        schema = pa.schema([(name, arrow_types()[OUTER_CELLS[name]]) for name in _HEAD_COLUMNS])
-        names, heads = attrgetter(*_HEAD_NAMES), [schema.empty_table()]
-        for are_records, pieces in groupby(self._latest(_HEAD_COLUMNS), lambda p: isinstance(p, OutputRecord)):
-            if not are_records:
-                heads += [_with_columns(t, _HEAD_COLUMNS).take(result_starts(t)).cast(schema) for t in pieces]
-            while are_records and (some := list(map(head, islice(pieces, 2**16)))):
-                heads.append(pa.table(list(map(list, zip(*some, strict=True))), _HEAD_COLUMNS).cast(schema))
-        return pa.concat_tables(heads)
+        return _first_rows(self._latest(_HEAD_COLUMNS), _HEAD_COLUMNS, head)
+
+    def settings_of(self, record: OutputRecord) -> dict[str, Any] | None:
+        """Rows, and the tables of version 0.1, hold no settings. A pipeline among the places stands in for them."""
+        pipeline = self.pipelines.get(record.pipeline)
+        if record.settings is None and (spec := pipeline and pipeline.summaries.get(record.summary)):
+            return written_settings(spec.settings_for(record.key, record.field))
+        return record.settings
 
     def only(self, chosen: NDArray[np.bool_]) -> Self:
         """A reader of those results whose rows in `heads` are marked. It is open for as long as this one is."""
@@ -127,8 +132,7 @@ class ResultReader:
         if isinstance(place, ResultBatch):
             self._open_batch(place)
         elif hasattr(place, "column_names"):
-            if not {"id", "item"} <= set(place.column_names):
-                raise UsageError("this is no table of results, since it lacks the columns id and item")
+            check_columns("this", place.column_names)
             self._scans.append(lambda _: self._scan_tables([place], "the table"))
         elif not isinstance(place, str | Path):
             self._open_sink(place)
@@ -145,18 +149,20 @@ class ResultReader:
             self._open(ResultBatch(batch.plan, "results", in_columns).table())
         others = ResultBatch(batch.plan, "results", [r for r in batch.records if type(r.content) is not SummaryAt])
         messages = [("the open results", number, text) for number, text in enumerate(others.messages()[1], 1)]
-        self._scans.append(partial(self._scan_items, lambda: messages))
+        self._scans.append(lambda _: self._scan_items(messages))
 
     def _open_files(self, path: Path) -> None:
         for written in open_written(path, self._stack):
-            if written.is_parquet:
-                from streamkit.results.parquet import ParquetResults
+            self._scans.append(self._scan_of(written))
 
-                file = ParquetResults(written, self._selection)
-                self._tidy_files += file.is_tidy
-                self._scans.append(file.tables)
-            else:
-                self._scans.append(partial(self._scan_items, partial(text_items, written)))
+    def _scan_of(self, written: WrittenFile) -> Scan:
+        if not written.is_parquet:
+            return lambda _: self._scan_items(text_items(written))
+        from streamkit.results.parquet import ParquetResults
+
+        file = ParquetResults(written, self._selection)
+        self._tidy_files += file.is_tidy
+        return file.tables
 
     def _open_sink(self, pipeline: "Pipeline") -> None:
         """A server's answer may change from one reading to the next, so it is read once, into a temporary file."""
@@ -171,22 +177,20 @@ class ResultReader:
         finally:
             sink.close()
         if spool.count:
-            self._scans.append(partial(self._scan_spool, spool, str(sink)))
+            self._scans.append(lambda _: self._scan_spool(spool, str(sink)))
 
-    def _scan_items(self, items: Callable[[], Iterable[Any]], columns: object) -> Iterator[Piece]:
-        return filter(self._selection.takes, self._decoder.records(items()))
+    def _scan_items(self, items: Iterable[Item]) -> Iterator[Piece]:
+        return filter(self._selection.takes, self._decoder.records(items))
 
-    def _scan_spool(self, spool: "_Spool", name: str, columns: object) -> Iterator[Piece]:
+    def _scan_spool(self, spool: "_Spool", name: str) -> Iterator[Piece]:
         for are_messages, items in groupby(spool, lambda item: isinstance(item, bytes | dict)):
             if are_messages:
-                numbered = ((name, number, item) for number, item in enumerate(items, 1))
-                yield from filter(self._selection.takes, self._decoder.records(numbered))
+                yield from self._scan_items((name, number, item) for number, item in enumerate(items, 1))
             else:
                 yield from self._scan_tables(items, name)
 
     def _scan_tables(self, tables: Iterable[Any], name: str) -> Iterator[Piece]:
         from streamkit.output.parquet import to_nanoseconds
-        from streamkit.results.parquet import whole_results
 
         return map(self._selection.of_table, whole_results(map(to_nanoseconds, tables), name))
 
@@ -221,8 +225,10 @@ class ResultReader:
         Bounded runs over different files can write one id. Their results are final and have no part. They are no
         versions of each other, so all that differ are kept.
         """
-        ids, final, bounded, counts = self._versions()
-        kept = last_versions(ids, final, counts)
+        versions = _first_rows(self._pieces(_VERSION_COLUMNS), _VERSION_COLUMNS, _version_of)
+        ids, final = versions["id"].cast(pa.large_string()).combine_chunks(), versions["final"].to_numpy()
+        kept = last_versions(ids, final, versions["summary_count"].fill_null(0).to_numpy())
+        bounded = final & versions["part"].is_null().to_numpy()
         if kept[bounded].all():
             return kept
         codes = ids.dictionary_encode().indices.to_numpy()
@@ -234,22 +240,6 @@ class ResultReader:
             distinct.setdefault(_fingerprint(self._decoder.completed(record, strict=False)), index)
         kept[list(distinct.values())] = True
         return kept
-
-    def _versions(self) -> tuple[Any, NDArray[np.bool_], NDArray[np.bool_], NDArray[np.int64]]:
-        """Of each version: its id, whether it is final, whether a bounded run wrote it, and its number of records."""
-        import pyarrow as pa
-
-        schema = pa.schema([(name, arrow_types()[OUTER_CELLS[name]]) for name in _VERSION_COLUMNS])
-        heads = [schema.empty_table()]
-        for are_records, pieces in groupby(self._pieces(_VERSION_COLUMNS), lambda p: isinstance(p, OutputRecord)):
-            if not are_records:
-                heads += [_with_columns(t, _VERSION_COLUMNS).take(result_starts(t)).cast(schema) for t in pieces]
-            while are_records and (some := [(r.id, 0, r.final, r.part, r.count) for r in islice(pieces, 2**16)]):
-                heads.append(pa.table(list(zip(*some, strict=True)), schema=schema))
-        table = pa.concat_tables(heads)
-        final, counts = table["final"].to_numpy(), table["summary_count"].fill_null(0).to_numpy()
-        ids = table["id"].cast(pa.large_string()).combine_chunks()
-        return ids, final, final & table["part"].is_null().to_numpy(), counts
 
     def _records_of(self, piece: Piece) -> Iterable[OutputRecord]:
         return [piece] if isinstance(piece, OutputRecord) else self._decoder.records_of_table(piece)
@@ -278,14 +268,6 @@ class ResultReader:
         needed = cells if columns is None else {*columns, *self._selection.columns}
         return batch.table({name: cell for name, cell in cells.items() if name in needed})
 
-    def _with_settings(self, record: OutputRecord) -> OutputRecord:
-        """The tables of version 0.1 hold no settings. A pipeline that was given stands in for them."""
-        if record.kind == "summary" and record.settings is None:
-            pipeline = self.pipelines.get(record.pipeline)
-            if spec := pipeline and pipeline.summaries.get(record.summary):
-                record.settings = written_settings(spec.settings_for(record.key, record.field))
-        return record
-
 
 class _Spool:
     """Objects in a temporary file that only this process can reach, to be read any number of times."""
@@ -310,13 +292,23 @@ class _Spool:
             yield item
 
 
-def _with_columns(table: Any, names: Sequence[str]) -> Any:
-    import pyarrow as pa
+def _is_record(piece: Piece) -> bool:
+    return isinstance(piece, OutputRecord)
 
-    def absent(name: str) -> Any:
-        return pa.nulls(len(table), arrow_types()[OUTER_CELLS[name]] if name in OUTER_CELLS else pa.null())
 
-    return pa.table({name: table[name] if name in table.column_names else absent(name) for name in names})
+def _first_rows(
+    pieces: Iterable[Piece], columns: Sequence[str], row_of: Callable[[OutputRecord], tuple[Any, ...]]
+) -> Any:
+    """A table with some columns of each result's first flat row. `row_of` gives them for a record."""
+    schema = pa.schema([(name, arrow_types()[OUTER_CELLS[name]]) for name in columns])
+    tables = []
+    for are_records, alike in groupby(pieces, _is_record):
+        if are_records:
+            while rows := list(map(row_of, islice(alike, 2**16))):
+                tables.append(pa.table(list(map(list, zip(*rows, strict=True))), columns))
+        else:
+            tables += [with_columns(table, columns).take(result_starts(table)) for table in alike]
+    return pa.concat_tables([schema.empty_table(), *(table.cast(schema) for table in tables)])
 
 
 def _fingerprint(record: OutputRecord) -> bytes:

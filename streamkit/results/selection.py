@@ -1,15 +1,17 @@
 """Which written results a question needs."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamkit.api import OutputRecord, parse_times
+from streamkit.api.names import glob_matches
 from streamkit.output.versions import only_results, result_starts
+from streamkit.results.tables import grouped_by
 
 Patterns = str | Sequence[str] | None
 """One name or several, in which `*` stands for any text. `None` takes all."""
@@ -56,16 +58,12 @@ class Selection:
 
     def of_table(self, table: Any) -> Any:
         """The chosen results in a flat table of whole results, whose times are in nanoseconds."""
-        import pyarrow as pa
-
         if not len(table) or not (self.patterns or self._timed):
             return table
         rows = np.ones(len(table), bool)
         for name in self.patterns:
-            if name not in table.column_names:
-                return table.slice(0, 0)
-            coded = table[name].cast(pa.string()).combine_chunks().dictionary_encode(null_encoding="encode")
-            rows &= np.array([self._matches(name, text) for text in coded.dictionary.to_pylist()])[coded.indices]
+            texts, groups = grouped_by(table, [name])
+            rows &= np.array([self._matches(name, text) for (text,) in texts])[groups]
         for first, last in _SPANS:
             if self._timed and all(
                 name in table.column_names and pa.types.is_timestamp(table[name].type) for name in (first, last)
@@ -90,24 +88,11 @@ class Selection:
     def _timed(self) -> bool:
         return self.start is not None or self.end is not None
 
-    @cached_property
-    def _expressions(self) -> dict[str, re.Pattern[str]]:
-        return {
-            name: re.compile("|".join(map(_expression, patterns)), re.DOTALL)
-            for name, patterns in self.patterns.items()
-        }
-
     def _matches(self, name: str, text: str | None) -> bool:
-        return text is not None and bool(self._expressions[name].fullmatch(text))
+        return text is not None and any(glob_matches(glob, text) for glob in self.patterns[name])
 
     def _overlaps(self, first: Any, last: Any) -> Any:
         return (self.start is None or last >= self.start) & (self.end is None or first < self.end)
-
-
-def _expression(pattern: str) -> str:
-    """The atomic groups take the first place that fits, so that many stars cause no backtracking."""
-    first, *others = map(re.escape, pattern.split("*"))
-    return first + "".join(f"(?>.*?{text})" for text in others[:-1]) + (f".*{others[-1]}" if others else "")
 
 
 def _may_match(pattern: str, least: str, greatest: str) -> bool:

@@ -47,6 +47,8 @@ def _chosen(variable: str, choices: Iterable[str]) -> str:
 
 
 class _Formatter(logging.Formatter):
+    """Writes a log record as text or JSON, without the pipeline's secrets."""
+
     def __init__(self, as_json: bool, pipeline: "Pipeline | None") -> None:
         super().__init__()
         self.as_json = as_json
@@ -57,10 +59,10 @@ class _Formatter(logging.Formatter):
         message = self._struck(record.getMessage())
         trace = self._struck(self.formatException(record.exc_info)) if record.exc_info else None
         if not self.as_json:
-            shown = _CONTROL.sub(lambda found: repr(found[0])[1:-1], message.strip())  # a key must forge no line
+            shown = _CONTROL.sub(lambda found: repr(found[0])[1:-1], message.strip())  # A key must forge no line.
             return f"{record.levelname}: {shown}" + (f"\n{trace}" if trace else "")
         fields: dict[str, Any] = {
-            "kind": "log",  # rejected records may share the stream
+            "kind": "log",  # Rejected records may share the stream.
             "time": datetime.fromtimestamp(record.created, UTC).isoformat("T", "milliseconds").replace("+00:00", "Z"),
             "level": record.levelname.lower(),
             "logger": record.name,
@@ -91,3 +93,5 @@ def _secrets(settings: Iterable[object]) -> Iterator[str]:
             yield from _secrets(vars(setting).values())
         elif isinstance(setting, dict):
             yield from _secrets(setting.values())
+        elif isinstance(setting, list | tuple):
+            yield from _secrets(setting)

@@ -1,6 +1,5 @@
 """The Prometheus figures of one process. They carry the pipeline's name, and never a key."""
 
-import math
 import threading
 import time
 from collections import Counter as Counts
@@ -51,7 +50,8 @@ class Metrics:
     """The counters, gauges and histograms of one run."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]  # Prometheus would store each as a series
+        # Prometheus would store each counter's time of creation as a series of its own.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self._name = pipeline.name
         summaries = list(pipeline.summaries)
@@ -71,8 +71,8 @@ class Metrics:
         self.ready = self._gauge("ready", "1 while /readyz answers 200, and otherwise 0.")
         self.last_commit = self._gauge("last_commit_timestamp_seconds", "When this process last committed, or 0.")
         self._gauge("max_state_bytes", "The size of state at which the run stops.").set(pipeline.max_state)
-        self.batch_seconds = self._histogram("batch_seconds", "Time to summarize a batch.", _SECONDS).labels(self._name)
-        self.commit_seconds = self._histogram("commit_seconds", "Time to commit.", _SECONDS).labels(self._name)
+        self.batch_seconds = self._histogram("batch_seconds", "Time to summarize a batch.")
+        self.commit_seconds = self._histogram("commit_seconds", "Time to commit.")
         self._ratios = _Ratios(self._name, summaries)
         self.registry.register(self._ratios)
 
@@ -116,9 +116,9 @@ class Metrics:
     def _gauge(self, name: str, meaning: str) -> Gauge:
         return Gauge(name, meaning, ["pipeline"], "streamkit", registry=self.registry).labels(self._name)
 
-    def _histogram(self, name: str, meaning: str, bounds: Iterable[float]) -> Histogram:
-        buckets = (*bounds, math.inf)
-        return Histogram(name, meaning, ["pipeline"], "streamkit", registry=self.registry, buckets=buckets)
+    def _histogram(self, name: str, meaning: str) -> Histogram:
+        family = Histogram(name, meaning, ["pipeline"], "streamkit", registry=self.registry, buckets=_SECONDS)
+        return family.labels(self._name)
 
 
 def _add(counters: dict[str, Counter], counts: Counts[str]) -> None:

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from streamkit.web.metrics import Metrics
 
 METRICS_EVERY = 10
-"""Seconds between two writes to the `metrics` sink."""
+"""The seconds between two writes to the `metrics` sink."""
 
 HUNG_AFTER = 30 * 60
-"""Seconds in one call into the engine. Far above any honest step, since a restart would only repeat a slow one."""
+"""The seconds after which a call into the engine counts as hung. It is long, as a restart only repeats a slow step."""
 
 Snapshot = Callable[[str, str | None], Awaitable[Query]]
 """`Engine.snapshot`, called between the engine's steps."""
@@ -31,7 +31,7 @@ Unwritten = Callable[[Callable[[str, str | None, str | None], bool]], Awaitable[
 
 
 class Watch:
-    """One task, for as long as this process owns it."""
+    """The figures of one task and the way to its open results, for as long as this process owns the task."""
 
     def __init__(self, monitor: "Monitor", number: int) -> None:
         self.number = number
@@ -63,7 +63,7 @@ class Watch:
             self._monitor.metrics.batch_seconds.observe(seconds)
 
     async def committed(self, outputs: Sequence[Output], seconds: float) -> None:
-        """Follows each commit that is certain."""
+        """Counts a commit, once it is certain."""
         if not self._monitor.observed:
             return
         self._monitor.metrics.commit_seconds.observe(seconds)
@@ -93,6 +93,11 @@ class Monitor:
         if self.observed:
             self.metrics = self._new_metrics()
 
+    @property
+    def restored(self) -> bool:
+        """Whether every task of this process has its engine, so that all its open results can be had."""
+        return all(watch.snapshot for watch in self.watches) if self.watches else self.ready()
+
     def restart(self) -> None:
         """Forgets all that was counted, for a bounded run that reads its source again."""
         if self.observed:
@@ -119,5 +124,5 @@ class Monitor:
             self.watches.remove(watch)
 
     def metrics_lines(self) -> list[JsonObject]:
-        """For the `metrics` sink."""
+        """The present figures, as the `metrics` sink takes them."""
         return [self.metrics.line(flat=bool(self.pipeline.metrics and self.pipeline.metrics.connector.flat))]

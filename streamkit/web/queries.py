@@ -2,47 +2,33 @@
 
 from typing import Any
 
-import anyio
-import msgspec
-from anyio.to_thread import run_sync
 from starlette.exceptions import HTTPException
 
-from streamkit.api import Query, StreamkitError, suggest
-from streamkit.engine.executor import ExecutorLostError
+from streamkit.api import Query, suggest
 from streamkit.output import to_json
+from streamkit.web.handling import NOT_RESTORED, Turns, decoded, unavailable
 from streamkit.web.monitor import Monitor
 
-MAX_BODY = 2**20
-AT_ONCE = 2
-WAITING = 64
-
 _EXAMPLE = '{"key": "a", ...}'
-RETRY = {"Retry-After": "1"}
 
 
 class Queries:
+    """Answers `POST /TYPE/NAME` from the open summarizer of the key that the request names."""
+
     def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
-        self._turns = anyio.CapacityLimiter(AT_ONCE)
-        self._threads = anyio.CapacityLimiter(AT_ONCE)  # apart from the threads that the stream needs
+        self._monitor, self._turns = monitor, Turns()
 
     async def answer(self, name: str, body: bytes) -> bytes:
         self._check_summary(name)
         key, request = self._parsed(body)
-        if self._turns.statistics().tasks_waiting >= WAITING:
-            raise HTTPException(503, "too many queries are waiting; try again", RETRY)
-        try:
-            async with self._turns:
+        async with self._turns.take():
+            try:
                 query = await self._snapshot(name, key)
-                return await run_sync(lambda: to_json(query(request)), limiter=self._threads)
-        except ValueError as error:
-            raise HTTPException(400, str(error)) from error
-        except RecursionError as error:  # on its way to a worker
-            raise HTTPException(400, f"the query is nested too deeply; expected JSON such as {_EXAMPLE}") from error
-        except ExecutorLostError as error:
-            raise HTTPException(503, "a worker is starting again; try again", RETRY) from error
-        except StreamkitError as error:
-            raise HTTPException(500, str(error)) from error
+                return await self._turns.on_thread(lambda: to_json(query(request)))
+            except ValueError as error:
+                raise HTTPException(400, str(error)) from error
+            except RecursionError as error:  # The request could not be pickled for a worker.
+                raise HTTPException(400, f"the query is nested too deeply; expected JSON such as {_EXAMPLE}") from error
 
     def _check_summary(self, name: str) -> None:
         summaries = self._monitor.pipeline.summaries
@@ -53,10 +39,7 @@ class Queries:
             raise HTTPException(400, f"{name!r} is of the type {kind.name}, which answers no queries")
 
     def _parsed(self, body: bytes) -> tuple[str | None, dict[str, Any]]:
-        try:
-            request = msgspec.json.decode(body, type=dict[str, Any])
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise HTTPException(400, f"expected JSON such as {_EXAMPLE} ({error})") from error
+        request = decoded(body, dict[str, Any], f"expected JSON such as {_EXAMPLE}")
         key = request.pop("key", None)
         if not isinstance(key, str | None):
             raise HTTPException(400, "keys are text; put the key in quotes")
@@ -67,12 +50,12 @@ class Queries:
         return key, request
 
     async def _snapshot(self, name: str, key: str | None) -> Query:
-        snapshots = [watch.snapshot for watch in self._monitor.watches]
+        snapshots, restored = [watch.snapshot for watch in self._monitor.watches], self._monitor.restored
         for snapshot in filter(None, snapshots):
             try:
                 return await snapshot(name, key)
             except KeyError:
                 continue
-        if None in snapshots or not (snapshots or self._monitor.ready()):
-            raise HTTPException(503, "queries need a live source whose state is restored; try again", RETRY)
+        if not restored:
+            raise unavailable(NOT_RESTORED)
         raise HTTPException(404, "this process holds no open window for that key")

@@ -18,12 +18,13 @@ from streamkit.web import answers
 from streamkit.web.access import CHALLENGE, Access
 from streamkit.web.monitor import Monitor
 from streamkit.web.page.html import assets, served_html
-from streamkit.web.queries import MAX_BODY, Queries
+from streamkit.web.queries import Queries
 from streamkit.web.stores import RunStore, Store
 
 if TYPE_CHECKING:
     from streamkit.web.page.served import ServedPage
 
+MAX_BODY = 2**20
 _JSON = "application/json"
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
 _CHUNK = 2**16
@@ -69,7 +70,7 @@ class _Run:
         ]
 
     async def metrics(self, _: Request) -> Response:
-        text = generate_latest(self._monitor.metrics.registry) + generate_latest(REGISTRY)  # the process's own
+        text = generate_latest(self._monitor.metrics.registry) + generate_latest(REGISTRY)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def alive(self, _: Request) -> Response:
@@ -102,7 +103,7 @@ class _Data:
 
     @cached_property
     def _page(self) -> "ServedPage":
-        """It is imported late, since most services are never looked at."""
+        """The page's data. Its module is imported late, since most services are never looked at."""
         from streamkit.web.page.served import ServedPage
 
         return ServedPage(self._store)
@@ -144,7 +145,7 @@ def _private(json: bytes) -> Response:
 
 
 async def _json_list(items: list[bytes]) -> AsyncIterator[bytes]:
-    """In pieces, so that a slow client pins no copy of it all, and a fast one leaves the event loop to others."""
+    """Sends a list in pieces, so that a slow client pins no copy of it, and a fast one does not hog the loop."""
     piece = bytearray(b"[")
     for number, item in enumerate(items):
         piece += b",\n" + item if number else item

@@ -28,7 +28,7 @@ _LIFETIME = 120
 
 
 class _Connection(H11Protocol):
-    """Clients that stall must use up neither the stream's file descriptors nor the probes' turn."""
+    """A connection that is dropped when it is old, so that clients that stall cannot use up the file descriptors."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -43,8 +43,10 @@ class _Connection(H11Protocol):
 
 
 class _Server(uvicorn.Server):
+    """A server that its task starts and stops."""
+
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """Signals are the runtime's, and probes must go on while it commits for the last time."""
+        """Leaves signals to the runtime, since probes must be answered while it commits for the last time."""
         return nullcontext()
 
     async def stop(self, listener: socket.socket) -> None:
@@ -93,7 +95,7 @@ async def _run(application: Starlette, listener: socket.socket, started: Callabl
         ws="none",
         lifespan="off",
         log_config=None,
-        log_level=logging.ERROR,  # or any client could fill the log
+        log_level=logging.ERROR,  # At a lower level any client could fill the log.
         access_log=False,
         proxy_headers=False,
         server_header=False,

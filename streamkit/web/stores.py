@@ -1,20 +1,17 @@
 """The results that a server answers from: stored ones, or those of a running pipeline."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import anyio
-from anyio.to_thread import run_sync
 from starlette.exceptions import HTTPException
 
-from streamkit.api import OutputRecord, StreamkitError, UnsupportedError, UsageError
-from streamkit.engine.executor import ExecutorLostError
+from streamkit.api import OutputRecord, UnsupportedError
 from streamkit.output import OutputPlan, ResultBatch
 from streamkit.registry import Registry
+from streamkit.web.handling import NOT_RESTORED, Turns, unavailable
 from streamkit.web.monitor import Monitor
-from streamkit.web.queries import AT_ONCE, RETRY, WAITING
 
 if TYPE_CHECKING:
     from streamkit.results.reader import ResultReader, Selection
@@ -26,17 +23,14 @@ Wanted = Callable[[str, str | None, str | None], bool]
 
 
 class Store:
-    """Results in files or sinks. They are opened anew for each question, since a run may still be adding to them.
-
-    A few questions are answered at a time, on threads that no stream needs.
-    """
+    """Results in files or sinks. They are opened anew for each question, since a run may still be adding to them."""
 
     def __init__(self, places: Sequence[Path], registry: Registry) -> None:
         self.registry = registry
         self.unreadable = ""
         """Why a pipeline's sink gives nothing back, once that is known."""
         self._places = places
-        self._turns, self._threads = anyio.CapacityLimiter(AT_ONCE), anyio.CapacityLimiter(AT_ONCE)
+        self._turns = Turns()
 
     def status(self) -> dict[str, Any]:
         """What the page asks for every few seconds. It loads its plots again when `version` changes."""
@@ -48,7 +42,8 @@ class Store:
 
     async def written(self, selection: "Selection", work: Work[T]) -> T:
         """Calls `work` with a reader of what is committed."""
-        return await self._in_turn(lambda: self._read(self._places, selection, work))
+        async with self._turns.take():
+            return await self._read(self._places, selection, work)
 
     async def known(self, selection: "Selection", work: Work[T]) -> T:
         """Calls `work` with a reader of what is committed, and of those open results that can be had now."""
@@ -58,17 +53,6 @@ class Store:
         """Like `known`, but refuses while this process's open results cannot be had."""
         return await self.written(selection, work)
 
-    async def _in_turn(self, answer: Callable[[], Awaitable[T]]) -> T:
-        if self._turns.statistics().tasks_waiting >= WAITING:
-            raise HTTPException(503, "too many queries are waiting; try again", RETRY)
-        try:
-            async with self._turns:
-                return await answer()
-        except ExecutorLostError as error:
-            raise HTTPException(503, "a worker is starting again; try again", RETRY) from error
-        except StreamkitError as error:
-            raise HTTPException(400 if isinstance(error, UsageError) else 500, str(error)) from error
-
     async def _read(self, places: Sequence[Any], selection: "Selection", work: Work[T]) -> T:
         def read() -> T:
             from streamkit.results.reader import ResultReader
@@ -76,7 +60,7 @@ class Store:
             with ResultReader(places, selection, self.registry) as reader:
                 return work(reader)
 
-        return await run_sync(read, limiter=self._threads)
+        return await self._turns.on_thread(read)
 
 
 class RunStore(Store):
@@ -87,7 +71,7 @@ class RunStore(Store):
         self._monitor, self._pipeline = monitor, monitor.pipeline
         self._run = secrets.token_hex(4)
         if self._pipeline.bounded:
-            self.unreadable = "a run over finished files publishes its results when it ends"
+            self.unreadable = "a bounded run publishes its results when it ends"
 
     def status(self) -> dict[str, Any]:
         monitor = self._monitor
@@ -108,7 +92,8 @@ class RunStore(Store):
             found.add((summary, key, field))
             return False  # Only the names are needed, so no open result is computed.
 
-        await self._in_turn(lambda: self._unwritten(note))
+        async with self._turns.take():
+            await self._unwritten(note)
         ends = {
             name: ("summary" if spec.kind.declared.writes_summaries(spec.settings) else "row", spec.kind.name)
             for name, spec in self._pipeline.summaries.items()
@@ -116,22 +101,19 @@ class RunStore(Store):
         return [(key, field, name, self._pipeline.name, *ends[name]) for name, key, field in found if name in ends]
 
     async def written(self, selection: "Selection", work: Work[T]) -> T:
-        return await self._in_turn(lambda: self._read_sink([], selection, work))
+        async with self._turns.take():
+            return await self._read_sink([], selection, work)
 
     async def known(self, selection: "Selection", work: Work[T]) -> T:
-        async def answer() -> T:
+        async with self._turns.take():
             # The sink is opened second, so that a result that is committed in between is not missed.
-            unwritten = ResultBatch(
-                OutputPlan.of(self._pipeline), "results", await self._unwritten(selection.has_series)
-            )
+            records = await self._unwritten(selection.has_series)
+            unwritten = ResultBatch(OutputPlan.of(self._pipeline), "results", records)
             return await self._read_sink([unwritten], selection, work)
 
-        return await self._in_turn(answer)
-
     async def complete(self, selection: "Selection", work: Work[T]) -> T:
-        watches = self._monitor.watches
-        if not (all(watch.snapshot for watch in watches) and (watches or self._monitor.ready())):
-            raise HTTPException(503, "queries need a live source whose state is restored; try again", RETRY)
+        if not self._monitor.restored:
+            raise unavailable(NOT_RESTORED)
         answer = await self.known(selection, work)
         if self.unreadable:
             raise HTTPException(400, self.unreadable)

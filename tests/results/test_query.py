@@ -115,7 +115,7 @@ def test_parts_that_overlap_in_time_are_taken_together(name, rng, monkeypatch):
         assert abs(found["value"].to_numpy() - values).max() <= TYPES[name].get("tolerance", 0)
 
 
-def test_read_gives_each_record_of_sliding_windows_once(rng):
+def test_read_gives_each_record_of_hopping_windows_once(rng):
     times, values = random_series(rng)
     results = summarized(TYPES["lossless"], times, values, window={"size": "100m", "step": "45m"})
     found = streamkit.read(results, start=int(times[100]), until=int(times[-100]))
@@ -178,7 +178,8 @@ def test_days_follow_the_local_clock():
         ({"points": 0}, "points must be a whole number"),
         ({"above": "nan"}, "above must be a number"),
         ({"start": "yesterday"}, "from: 'yesterday' is not a time"),
-        ({"start": 10**15}, "outside the years"),
+        ({"start": "1701011012345"}, "not between the years"),
+        ({"until": "2026"}, "until: '2026' is not a time"),
         ({"start": "2024-02-01", "until": "2024-01-01"}, "later than from"),
         ({"timezone": "Mars/Olympus"}, "unknown time zone"),
     ],

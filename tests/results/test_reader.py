@@ -89,6 +89,25 @@ def test_a_scan_sees_a_growing_file_as_it_was_opened(tmp_path):
         assert by_id(reader.records()) == by_id(reader.records()) == by_id(first)
 
 
+def test_a_line_that_is_cut_anywhere_is_left_out_and_a_whole_one_needs_no_line_end(tmp_path):
+    records = records_of("ä/1", 0)[:2]
+    whole = (path := write(tmp_path / "out.jsonl", records)).read_bytes()
+    for end in range(whole.index(b"\n"), len(whole)):
+        path.write_bytes(whole[:end])
+        assert read(path) == by_id(records if end == len(whole) - 1 else records[:1])
+
+
+@pytest.mark.parametrize("name", ["out.csv", "flat.jsonl"])
+def test_a_result_whose_last_flat_row_is_cut_is_not_taken_for_whole(tmp_path, name):
+    records = records_of("a/1", 0)[:1]
+    whole = (path := write(tmp_path / name, records, flat=True)).read_bytes().rstrip()
+    path.write_bytes(whole)
+    assert read(path) == by_id(records)
+    path.write_bytes(whole[:-99])
+    with pytest.raises(UsageError, match="half written"):
+        read(path)
+
+
 def test_kafkas_chunks_are_joined(folder):
     whole = records_of("a/1", 0)[0].as_dict()
     chunks = [
@@ -112,7 +131,7 @@ def test_a_pipeline_stands_for_its_sink_and_for_settings_that_a_table_lacks(fold
 @pytest.mark.parametrize("text", ["{", "[]", '{"kind": "summary"}', "k,t\n", json.dumps({"item": 1}), "\xff"])
 def test_other_files_are_refused_with_their_line(folder, text):
     with pytest.raises(UsageError, match=r"other:2: not a summary"):
-        read(folder.path / folder.write("other", b"\n" + text.encode("latin-1")))
+        read(folder.path / folder.write("other", b"\n" + text.encode("latin-1") + b"\n"))
 
 
 def test_a_damaged_parquet_file_is_refused(tmp_path):

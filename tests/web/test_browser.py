@@ -279,7 +279,7 @@ def test_a_service_shows_its_health_keeps_the_view_and_outlives_a_restart(page, 
         page.keyboard.type(token)
         page.keyboard.press("Enter")
         expect(page.locator(shown)).to_be_visible()
-    expect(page.locator("#status")).to_have_text("well")
+    expect(page.locator("#status")).to_have_text("healthy")
     expect(page.locator(".extremes")).to_contain_text("150 records")  # 30 of them are in an open window
     settled(page)
     page.locator(".chart").press("ArrowUp")
@@ -311,7 +311,7 @@ def test_a_service_shows_its_health_keeps_the_view_and_outlives_a_restart(page, 
     folder.start("run", "plant.yaml", "--follow")
     expect(page.locator("#refused")).to_have_text("The token has changed. Enter the new one.")
     page.keyboard.type("barley\n")
-    expect(page.locator("#status")).to_have_text("well")
+    expect(page.locator("#status")).to_have_text("healthy")
     page.reload()
     expect(page.locator(".extremes")).to_contain_text("201 records")
 

@@ -1,7 +1,9 @@
 import json
 import logging
+from dataclasses import replace
 
 import pytest
+from pydantic import SecretStr
 
 from streamkit.api import UsageError
 from streamkit.web import logs
@@ -49,6 +51,12 @@ def test_secrets_are_struck_out_everywhere(pipeline, capsys, monkeypatch, form):
     text = capsys.readouterr().err
     assert "refused '***'" in text and "sent ***" in text and "https://***@registry/" in text
     assert not any(word in text for word in ("hun", "sesame", "swordfish", "a record"))
+
+
+def test_secrets_in_a_list_of_settings_are_struck_out(pipeline, capsys):
+    logs.set_up(replace(pipeline, given={"brokers": [{"password": SecretStr("barley")}]}))
+    log.warning("refused barley")
+    assert json.loads(capsys.readouterr().err)["message"] == "refused ***"
 
 
 def test_text_cannot_be_forged_by_a_key(pipeline, capsys):

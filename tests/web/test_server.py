@@ -11,8 +11,9 @@ import pytest
 from streamkit.api import StreamkitError, UsageError
 from streamkit.engine.executor import ExecutorLostError
 from streamkit.engine.output import Output
-from streamkit.web import queries
+from streamkit.web import handling
 from streamkit.web.monitor import Monitor
+from streamkit.web.routes import MAX_BODY
 from streamkit.web.server import MAX_CONNECTIONS
 from streamkit.web.server import serve as serve_http
 from tests.folder import eventually
@@ -163,19 +164,19 @@ def test_queries_find_their_task_and_bad_ones_say_why(serve):
         assert "400 'shape' is of the type max-error" in refusal(QUERY, "shape")
         for body in (b"", b"[]", b'{"key": "\xff"}', b'{"a":' * 100_000, {"point": [1]}, QUERY | {"key": 7}):
             assert refusal(body).startswith("400")
-        assert client("/neighbors/near", b"", **{"Content-Length": str(queries.MAX_BODY + 1)}).status == 413
+        assert client("/neighbors/near", b"", **{"Content-Length": str(MAX_BODY + 1)}).status == 413
         second.snapshot = answering(lost)
         assert refusal(QUERY).startswith("503")
 
 
 def test_slow_queries_hold_up_nothing_else_and_their_queue_is_bounded(serve, monkeypatch):
-    monkeypatch.setattr(queries, "WAITING", 3)
+    monkeypatch.setattr(handling, "WAITING", 3)
     monitor, client = serve(summaries=BOTH)
     running, release = [], threading.Event()
     with monitor.task(0) as watch, ThreadPoolExecutor(6) as clients:
         watch.snapshot = answering(lambda request: running.append(1) or {"done": release.wait(120)})
-        replies = [clients.submit(client, "/neighbors/near", QUERY) for _ in range(queries.AT_ONCE + 3 + 1)]
-        eventually(lambda: any(reply.done() for reply in replies) and len(running) == queries.AT_ONCE)
+        replies = [clients.submit(client, "/neighbors/near", QUERY) for _ in range(handling.AT_ONCE + 3 + 1)]
+        eventually(lambda: any(reply.done() for reply in replies) and len(running) == handling.AT_ONCE)
         anyio.run(watch.committed, [Output(records([summary()]), records=10)], 0.1)
         assert (client.figure("records_total"), client("/summaries").status) == (10, 200)
         release.set()

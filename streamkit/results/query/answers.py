@@ -11,7 +11,7 @@ from streamkit.api import ABSENT, Bounds, Spans, StreamkitError, UsageError
 from streamkit.api.bounds import Integers
 from streamkit.contracts import ContractError
 from streamkit.registry import Kind, Registry
-from streamkit.results.query.combining import Pieces
+from streamkit.results.query.combining import PartialBounds
 from streamkit.results.query.question import MOST_INTERVALS, Question
 from streamkit.results.query.scan import Scan, cut
 from streamkit.results.reader import ResultReader
@@ -26,18 +26,18 @@ def answer(reader: ResultReader, question: Question, registry: Registry, most_ro
     scan = Scan(reader, registry, "bounds", "query")
     edges = question.edges(scan.first, scan.last)
     none = np.empty(0, np.int64)
-    found = [Pieces.of(none, Bounds(np.stack([none, none]), *np.empty((2, 2, 0))), Spans(none, none, none))]
+    found = [PartialBounds.of(none, Bounds(np.stack([none, none]), *np.empty((2, 2, 0))), Spans(none, none, none))]
     waiting = 0
     for whole in scan.parts(edges) if len(edges) else ():
         for part, intervals in cut(whole, edges, _SPANS_IN_A_CALL):
             spans = Spans(part.at, part.starts, part.ends, question.above)
             with type_errors(part.kind, "to answer a query"):
                 bounds = _checked(part.kind.declared.bounds(part.rows, spans), len(intervals))
-            found.append(Pieces.of(part.series * len(edges) + intervals, bounds, spans))
+            found.append(PartialBounds.of(part.series * len(edges) + intervals, bounds, spans))
             if (waiting := waiting + len(found[-1])) > max(_SPANS_IN_A_CALL, len(found[0])):
-                found, waiting = [Pieces.joined(found).compacted()], 0
+                found, waiting = [PartialBounds.joined(found).compacted()], 0
                 _refuse_beyond(most_rows, len(np.unique(found[0].group)))
-    answers = Pieces.joined(found).combined()
+    answers = PartialBounds.joined(found).combined()
     _refuse_beyond(most_rows, len(answers))
     return _table(answers, scan, edges, question)
 
@@ -86,7 +86,7 @@ def _refuse_beyond(most: int, rows: int) -> None:
         raise UsageError(f"the answer has over {most:,} rows; choose longer intervals, fewer series or a shorter time")
 
 
-def _table(answers: Pieces, scan: Scan, edges: Integers, question: Question) -> Any:
+def _table(answers: PartialBounds, scan: Scan, edges: Integers, question: Question) -> Any:
     names, ranks = scan.names()
     answers = answers.take(ranks[answers.group // max(len(edges), 1)].argsort(kind="stable"))
     series, intervals = np.divmod(answers.group, max(len(edges), 1))

@@ -13,8 +13,8 @@ _ROUNDING = 2.0**-51
 
 
 @dataclass(frozen=True, slots=True)
-class Pieces:
-    """`Bounds` on disjoint sets of records, with nothing left out. Pieces of one `group` belong to one answer."""
+class PartialBounds:
+    """Bounds on disjoint sets of records, here called pieces. The pieces of one `group` make up one answer."""
 
     group: Integers
     count: Integers
@@ -112,7 +112,7 @@ class _Groups:
         time = np.minimum.reduceat(np.where(witness, times, latest), self.firsts)
         return np.stack([lower, self._max(bounds[1])]), np.where(time == latest, ABSENT, time)
 
-    def highest_mean(self, means: Floats, pieces: Pieces) -> Floats:
+    def highest_mean(self, means: Floats, pieces: PartialBounds) -> Floats:
         """The highest mean that any counts within the bounds can give, rounded up.
 
         This is Dinkelbach's method: a piece above the present mean takes its greatest count and the others their

@@ -1,4 +1,4 @@
-"""Sliding windows hold a record several times. This gives each moment of a series to one window, so it counts once."""
+"""Hopping windows hold a record several times. This gives each moment of a series to one window, so it counts once."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ def _chain(windows: Integers, edges: Integers) -> Iterator[tuple[int, int, int]]
     at = starts[0]
     while True:
         start = starts[bisect_right(starts, at) - 1]
-        if start + size <= at:  # a window without records is not written
+        if start + size <= at:  # A window without records is not written, so there is a gap.
             if (later := bisect_left(starts, at)) == len(starts):
                 return
             at = start = starts[later]

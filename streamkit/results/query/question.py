@@ -1,12 +1,10 @@
 """What is asked, checked alike for the command line, Python and HTTP, and the intervals that it stands for."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
-from fractions import Fraction
+from numbers import Integral
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
@@ -14,7 +12,7 @@ import numpy as np
 
 from streamkit.api import SECOND, UsageError
 from streamkit.api.bounds import Integers
-from streamkit.api.times import EARLIEST, LATEST
+from streamkit.config.moments import moment_of
 from streamkit.results.selection import Patterns, Selection
 from streamkit.windows import DAY, WindowAssigner, time_windows
 
@@ -25,6 +23,7 @@ _ROUND_SIZES = [
     *(size * _MILLISECOND for size in (1, 2, 5, 10, 20, 50, 100, 200, 500)),
     *(size * unit * SECOND for unit in (1, 60) for size in (1, 2, 5, 10, 15, 30)),
     *(size * 3600 * SECOND for size in (1, 2, 3, 6, 12)),
+    *(size * DAY for size in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000)),
 ]
 
 
@@ -88,9 +87,8 @@ class Question:
 
     def _round_edges(self, first: int, last: int) -> Iterator[Integers]:
         """The edges for each round size that makes no more intervals than `points`, from the smallest on."""
-        days = (digit * 10**power * DAY for power in range(5) for digit in (1, 2, 5))
-        for size in (*_ROUND_SIZES, *days) if self.points else ():
-            if self.points and (last - first) // size < self.points and size <= 3660 * DAY:
+        for size in _ROUND_SIZES:
+            if self.points and (last - first) // size < self.points:
                 edges = _edges(time_windows(size, timezone=self.timezone if size >= 60 * SECOND else None), first, last)
                 if len(edges) <= self.points + 1:
                     yield edges
@@ -120,19 +118,7 @@ def _time(name: str, given: Any, timezone: str | None) -> int | None:
     """Nanoseconds since the epoch. A time without a zone is in `timezone`, or else in UTC."""
     if given is None:
         return None
-    text = str(given).strip()
-    try:
-        if re.fullmatch(r"-?\d+(\.\d+)?", text) and (not isinstance(given, str) or len(text) != 8):
-            nanoseconds = int(Fraction(text) * SECOND)
-        else:
-            moment = datetime.fromisoformat(text)
-            moment = moment.replace(microsecond=0, tzinfo=moment.tzinfo or ZoneInfo(timezone or "UTC"))
-            fraction = re.search(r"[.,](\d+)", text)
-            nanoseconds = int(moment.timestamp()) * SECOND + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0)
-    except ValueError:
-        raise UsageError(
-            f"{name}: {text!r} is not a time; write 2026-03-01, 2026-03-01T12:00:00Z or seconds since the epoch"
-        ) from None
-    if not EARLIEST <= nanoseconds <= LATEST:
-        raise UsageError(f"{name}: {text!r} lies outside the years 1700 to 2200")
-    return nanoseconds
+    try:  # As text, a whole number such as 2026 could be a year. As a number, it is seconds.
+        return moment_of(f"{given}.0" if isinstance(given, Integral) else str(given), ZoneInfo(timezone or "UTC"))
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}") from None

@@ -15,6 +15,7 @@ from streamkit.output.columnar import ranges
 from streamkit.registry import Kind, Registry
 from streamkit.results.query.overlaps import Shares, have_overlap
 from streamkit.results.reader import ResultReader
+from streamkit.results.tables import grouped_by
 
 log = logging.getLogger(__name__)
 
@@ -100,16 +101,8 @@ class Scan:
 
     def _series(self, table: Any) -> Integers:
         """The number of each row's series."""
-        codes, columns = np.zeros(len(table), np.int64), []
-        for name in SERIES:
-            column = table[name] if name in table.column_names else pa.chunked_array([pa.nulls(len(table))])
-            column = column.cast(pa.string())
-            coded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-            codes = codes * len(coded.dictionary) + coded.indices.to_numpy()
-            columns.append(column)
-        _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
-        names = zip(*(column.take(firsts).to_pylist() for column in columns), strict=True)
-        return np.array([self._numbers.setdefault(name, len(self._numbers)) for name in names])[places]
+        names, groups = grouped_by(table, SERIES)
+        return np.array([self._numbers.setdefault(name, len(self._numbers)) for name in names])[groups]
 
     def _windows(self) -> Integers:
         """The distinct rows of series, start and end."""

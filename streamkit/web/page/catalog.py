@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from streamkit.registry import Registry
 from streamkit.results.reader import Selection
+from streamkit.results.tables import grouped_by
 
 
 class Series(NamedTuple):
@@ -18,14 +19,13 @@ class Series(NamedTuple):
     type: str
 
     def selection(self, start: int | None = None, end: int | None = None) -> Selection:
-        """It may take further series too, since a name can be absent or hold a `*`."""
+        """A selection of this series. It may take others too, since a name can be absent or hold a `*`."""
         return Selection(self.summary, self.key, self.field, start, end)
 
 
 def series_in(heads: Any) -> list[Series]:
     """The distinct series in a table from `ResultReader.heads`."""
-    distinct = heads.group_by(list(Series._fields), use_threads=False).aggregate([])
-    return list(map(Series, *(distinct[name].to_pylist() for name in Series._fields)))
+    return list(map(Series._make, grouped_by(heads, Series._fields)[0]))
 
 
 def has_timeline(type: str, registry: Registry) -> bool:

@@ -24,7 +24,7 @@ _DIRECTIONS = ("angular", "cosine")
 
 
 def drawn(figure: Figure) -> Drawn | None:
-    """`None` for a figure with nothing in it."""
+    """The figure as the page takes it, or `None` if it has nothing in it."""
     match figure:
         case Pieces() if len(figure.pieces):
             return _pieces(figure)
@@ -117,7 +117,8 @@ def _layout(figure: Balls, points: NDArray[np.float64], radii: NDArray[np.float6
     if figure.metric in _DIRECTIONS:
         points = points / np.abs(points).max(axis=1, keepdims=True)
         points /= np.linalg.norm(points, axis=1, keepdims=True)
-        radii = np.sqrt(2 * radii) if figure.metric == "cosine" else 2 * np.sin(np.minimum(radii, np.pi) / 2)  # chords
+        # On the unit sphere the radii become chords.
+        radii = np.sqrt(2 * radii) if figure.metric == "cosine" else 2 * np.sin(np.minimum(radii, np.pi) / 2)
         note, shape = "Points are scaled to length 1. ", "circle"
     if dimensions == 1:
         records = [ball.records for ball in figure.balls]
@@ -162,7 +163,7 @@ def _projected(points: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]
         return np.zeros((len(points), 2)), 1.0
     left, spreads, _ = np.linalg.svd(centered / scale, full_matrices=False)
     flat = left[:, :2] * spreads[:2] * scale
-    flat *= np.where(flat[0] < 0, -1, 1)  # signs are arbitrary, and a live plot should not flip at each refresh
+    flat *= np.where(flat[0] < 0, -1, 1)  # The signs are arbitrary, and a plot should not flip at each refresh.
     return flat, float((spreads[:2] ** 2).sum() / (spreads**2).sum())
 
 

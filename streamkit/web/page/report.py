@@ -30,7 +30,7 @@ _MOST_RESULTS = 200_000
 """The windows' own plots are made from about so many results in all, the newest of each series."""
 _MOST_POINTS = 32 * POINTS
 _INTERVAL_BYTES, _RECORD_BYTES = 24, 8
-"""What one takes when it is compressed. These are first guesses: a series that comes out too large is made coarser."""
+"""Guesses at the compressed size of an interval and of a record. A series that comes out too large is made coarser."""
 
 
 class Report:
@@ -56,9 +56,8 @@ class Report:
 
     def _data(self) -> Iterator[tuple[str, str]]:
         windows, series = self._windows, self._series
-        index = to_json(
-            catalog(series, self._registry)
-        ).decode()  # It stays plain, so that a search of files finds a key.
+        # The catalog is not compressed, so that a search through files finds a key.
+        index = to_json(catalog(series, self._registry)).decode()
         yield "catalog", index
         tables = self._tables([one for one in series if has_timeline(one.type, self._registry)][:MOST_TIMELINES])
         newest = {one: self._newest(windows.of[one], _MOST_RESULTS // len(series)) for one in series}

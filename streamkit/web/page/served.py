@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import anyio
 import msgspec
@@ -13,14 +13,14 @@ from starlette.exceptions import HTTPException
 from streamkit.api.times import EARLIEST, LATEST
 from streamkit.output import to_json
 from streamkit.results.reader import ResultReader, Selection
+from streamkit.web.handling import decoded
 from streamkit.web.page.catalog import Series, catalog, series_in
 from streamkit.web.page.outline import outline
 from streamkit.web.page.timeline import timeline
 from streamkit.web.page.windows import WINDOWS_IN_A_TREND, Windows, last_before
 from streamkit.web.stores import Store
 
-T = TypeVar("T")
-
+_REFUSAL = "the page's request is not understood"
 _CATALOG_SHARE = 0.1
 """The largest share of time that is spent on listing the series, however many pages are open."""
 _Milliseconds = Annotated[int, msgspec.Meta(ge=EARLIEST // 10**6, le=LATEST // 10**6)]
@@ -52,20 +52,20 @@ class ServedPage:
     async def answer(self, name: str, body: bytes) -> bytes:
         match name:
             case "catalog":
-                return await self._catalog_unless(_decoded(body, str))
+                return await self._catalog_unless(decoded(body, str, _REFUSAL))
             case "timeline":
-                request = _decoded(body, _Request)
+                request = decoded(body, _Request, _REFUSAL)
                 selection = request.series.selection(request.span.start, request.span.end)
                 return await self._store.known(selection, lambda reader: self._timeline(reader, request))
             case "window":
-                request = _decoded(body, _Request)
+                request = decoded(body, _Request, _REFUSAL)
                 return await self._store.known(request.series.selection(), lambda reader: self._window(reader, request))
             case "outline":
                 return await run_sync(outline)
         raise HTTPException(404)
 
     async def _catalog_unless(self, version: str) -> bytes:
-        """Gives null if the page has the present version."""
+        """The catalog with its version, or null if the page already has that version."""
         async with self._listing:
             if (began := time.monotonic()) >= self._due:
                 held = await self._store.open_series()
@@ -101,10 +101,3 @@ class ServedPage:
         if windows.has_trend(records):
             trend = windows.trend(list(windows.read([numbers[: last + 2][-WINDOWS_IN_A_TREND:]]).values()))
         return to_json({"count": len(ids), "number": place, "window": windows.described(records), "trend": trend})
-
-
-def _decoded(body: bytes, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(body, type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise HTTPException(400, f"the page's request is not understood: {error}") from error

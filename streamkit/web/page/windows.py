@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from streamkit.api import ABSENT, Bars, OutputRecord, Plot, StoredRows, parse_times
 from streamkit.api.bounds import Integers
 from streamkit.output import to_json
-from streamkit.output.records import written_settings
 from streamkit.registry import Registry
 from streamkit.results.reader import ResultReader
+from streamkit.results.tables import grouped_by
 from streamkit.web.page.catalog import Series, has_timeline
 from streamkit.web.page.figures import drawn
 from streamkit.web.page.words import certificate_in_words, span_in_words
@@ -39,16 +39,17 @@ class Windows:
     def __init__(self, reader: ResultReader, registry: Registry) -> None:
         self._reader, self._registry = reader, registry
         self.heads = heads = reader.heads()
-        _, firsts, owners = np.unique(_codes(heads, Series._fields), return_index=True, return_inverse=True)
-        series = list(map(Series, *(heads[name].take(firsts).to_pylist() for name in Series._fields)))
+        names, owners = grouped_by(heads, Series._fields)
+        series = list(map(Series._make, names))
         times, is_row = StoredRows(heads), pc.equal(heads["kind"], "row").to_numpy()
         # A row's id is that of its window and part, a dash, and its position.
         ends = pc.struct_field(pc.extract_regex(heads["id"], r"-(?P<position>\d{1,18})$"), "position")
-        keys = np.stack([times.integers("window_first"), _codes(heads, ["part"]), times.times("window_start"), owners])
+        _, parts = grouped_by(heads, ["part"])
+        keys = np.stack([times.integers("window_first"), parts, times.times("window_start"), owners])
         self._order = np.lexsort([pc.if_else(is_row, ends, None).cast(pa.int64()).fill_null(0).to_numpy(), *keys])
         keys, places = keys[:, self._order], np.arange(len(heads))
         run_starts = np.maximum.accumulate(np.r_[0, places[1:] * (keys[:, 1:] != keys[:, :-1]).any(axis=0)])
-        sizes = np.where(is_row & ~self._stepped(series, firsts)[owners], ROWS_IN_A_WINDOW, 1)[self._order]
+        sizes = np.where(is_row & ~self._stepped(series, owners)[owners], ROWS_IN_A_WINDOW, 1)[self._order]
         self._starts = np.r_[np.flatnonzero((places - run_starts[: len(heads)]) % sizes == 0), len(heads)]
         edges = keys[-1, self._starts[:-1]].searchsorted(np.arange(len(series) + 1)).tolist()
         self.of = {one: range(edges[number], edges[number + 1]) for number, one in enumerate(series)}
@@ -82,7 +83,7 @@ class Windows:
 
     def described(self, records: Sequence[OutputRecord]) -> Described:
         """The facts, sentences and figures of one window."""
-        first, last, settings = records[0], records[-1], self._settings(records[-1])
+        first, last, settings = records[0], records[-1], self._reader.settings_of(records[-1]) or {}
         plot, figures = self._plotted(records)
         label = [span_in_words(first.window, first.window)]
         if first.kind == "row" and (position := first.id.rpartition("-")[2]) != "0" and not (plot and plot.row_name):
@@ -118,9 +119,9 @@ class Windows:
         return {"value_name": last.value_name, "names": list(map(str, last.names)), "values": values.tolist(), **spans}
 
     def _bars(self, records: Sequence[OutputRecord]) -> Bars | None:
-        plot = (
-            self._plotted(records)[0] if records[0].kind == "summary" and "start" in (records[0].window or ()) else None
-        )
+        if records[0].kind != "summary" or "start" not in (records[0].window or ()):
+            return None
+        plot, _ = self._plotted(records)
         match plot and list(plot.figures):
             case [Bars() as bars] if 0 < len(bars.values) <= _LINES_IN_A_TREND:
                 return bars
@@ -132,8 +133,9 @@ class Windows:
             marked[self._order[self._starts[numbers.start] : self._starts[numbers.stop]]] = True
         return marked
 
-    def _stepped(self, series: list[Series], firsts: Integers) -> NDArray[np.bool_]:
+    def _stepped(self, series: list[Series], owners: Integers) -> NDArray[np.bool_]:
         """Marks the series whose type plots each row by itself. One row of each summary is read to find that out."""
+        _, firsts = np.unique(owners, return_index=True)
         samples = {
             (one.pipeline, one.summary): first
             for one, first in zip(series, firsts.tolist(), strict=True)
@@ -147,24 +149,19 @@ class Windows:
         }
         return np.array([(one.pipeline, one.summary) in stepped for one in series], bool)
 
-    def _settings(self, record: OutputRecord) -> dict[str, Any]:
-        """Rows are written without their settings. A pipeline that was given stands in for them."""
-        pipeline = self._reader.pipelines.get(record.pipeline)
-        if record.settings is None and (spec := pipeline and pipeline.summaries.get(record.summary)):
-            return written_settings(spec.settings_for(record.key, record.field))
-        return record.settings or {}
-
     def _plotted(self, records: Sequence[OutputRecord]) -> tuple[Plot | None, list[Described]]:
         name = records[0].type
         if name not in self._registry.types:
             _warn_once(f"the type {name!r} is not installed, so its results are shown as JSON")
             return None, []
         try:
-            results = [record.result for record in records]
-            if (plot := self._registry.types[name].declared.plot(self._settings(records[-1]), results)) is None:
+            settings, results = self._reader.settings_of(records[-1]) or {}, [record.result for record in records]
+            if (
+                plot := self._registry.types[name].declared.plot(settings, results)
+            ) is None:
                 _warn_once(f"the type {name!r} draws no plots, so its results are shown as JSON")
             return plot, [figure for declared in (plot.figures if plot else ()) if (figure := drawn(declared))]
-        except Exception as error:  # One picture is not worth the page.
+        except Exception as error:  # A plugin that fails to plot one result must not break the whole page.
             _warn_once(f"the type {name!r} failed to plot a result ({type(error).__name__}), so it is shown as JSON")
             return None, []
 
@@ -172,15 +169,6 @@ class Windows:
 def last_before(starts: Integers, end: int | None) -> int:
     """The place of the last window that starts before a time, or else of the first."""
     return len(starts) - 1 if end is None else max(int(((starts < end) | (starts == ABSENT)).sum()) - 1, 0)
-
-
-def _codes(table: Any, names: Sequence[str]) -> Integers:
-    """A number for each row's values in some columns. For one column, they rise in the order of first appearance."""
-    codes = np.zeros(len(table), np.int64)
-    for name in names:
-        coded = table[name].combine_chunks().dictionary_encode(null_encoding="encode")
-        codes = np.unique(codes * len(coded.dictionary) + coded.indices.to_numpy(), return_inverse=True)[1]
-    return codes
 
 
 @cache

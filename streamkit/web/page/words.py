@@ -9,7 +9,8 @@ from streamkit.rounding import down, up, written
 
 Window = dict[str, Any] | None
 
-_LEAST_PERCENT = Decimal("0.1")  # four digits of the error and its bound show nothing finer
+_LEAST_PERCENT = Decimal("0.1")
+"""The error and its bound are shown with four digits, which tell nothing finer than this."""
 
 
 def certificate_in_words(certificate: dict[str, Any] | None, plot: Plot) -> list[str]:

@@ -2,11 +2,12 @@
 "use strict";
 
 const STATUS_MS = 2000;
-const STALE_MS = 30_000; // Other processes may write to the same sink, so it is read this often without any sign.
-const REST = 5; // After a refresh the page rests so many times as long, which leaves the service to its stream.
+const STALE_MS = 30_000; // Other processes may write to the same sink, so it is read at least this often.
+const REST = 5; // After a refresh the page rests so many times as long, so that the service has time for its stream.
 
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
+// Holds the view and its cards, and keeps them in step with the address and the data.
 class Page {
   source = byId("data-catalog") ? new ReportSource() : new ServerSource();
   view = readAddress();
@@ -24,7 +25,7 @@ class Page {
     return Boolean(this.#status?.tasks);
   }
 
-  // Every wish of the reader comes here. A `step` is one that Back undoes.
+  // Every change that the reader makes to the view comes here. A `step` is one that Back undoes.
   change(change, step = true) {
     this.view = { ...this.view, ...change };
     writeAddress(this.view, step);
@@ -99,7 +100,7 @@ class Page {
     }
   }
 
-  // Tells whether all that the view names could be shown.
+  // Loads the catalog and the cards again, and tells whether all that the view names could be shown.
   async #refresh() {
     let trouble = "";
     try {
@@ -138,7 +139,8 @@ class Page {
     else if (cards === this.#cards) this.axis.settle();
   }
 
-  // The address names its series from the start, so that a key that turns up later does not take their place.
+  // Turns the view's `key`, or at first the catalog's first key, into cards. They go into the address, so that a key
+  // that turns up later does not take their place.
   #resolveKey() {
     const { key, cards } = this.view;
     if (cards.length || (key === null && this.#hasShown)) return;

@@ -29,14 +29,14 @@ class Axis {
     return [this.#whole[1] - (range[1] - range[0]), this.#whole[1]];
   }
 
-  // What a timeline is loaded for. To follow new data from a range, its end is left open.
+  // The range for which timelines are loaded. While the view follows new data, its end is left open.
   get asked() {
     const { range, follow } = this.#page.view;
     if (follow) return range && [this.range[0], null];
     return range ?? (this.#settled ? this.#whole : null);
   }
 
-  // It changes with each wish of the reader's for another time, and never with new data.
+  // A text that changes whenever the reader chooses another time, and never with new data.
   get subject() {
     const { range, follow } = this.#page.view;
     return String([range ?? this.#resets, follow]);
@@ -51,7 +51,7 @@ class Axis {
     });
   }
 
-  // Lets the whole period be found anew.
+  // Lets the whole period be found anew. Once it is settled, new data no longer moves it.
   unsettle() {
     this.#settled = false;
     this.#resets++;

@@ -1,15 +1,15 @@
-// One series: its timeline, and its windows. The card loads what the view asks for, and tells `page` of wishes.
+// One series: its timeline, and its windows. The card loads what the view asks for, and tells `page` of changes.
 "use strict";
 
 class Card {
-  extent = null; // the times of the series' first and last records, once they are known
+  extent = null; // These are the times of the series' first and last records, once they are known.
   #page;
   #series;
   #timeline;
   #windows;
   #details;
   #timed;
-  #loaded = {}; // what the timeline and the window were last loaded for
+  #loaded = {}; // It says what the timeline and the window were last loaded for.
   #shownWindow = null;
   #wantedNumber = null;
 
@@ -151,10 +151,11 @@ class Card {
   }
 
   #change(change) {
-    const kept = this.#timed && change.window !== this.#state.window ? { zooms: {} } : {}; // A map keeps its zoom from window to window.
+    // A figure over time loses its zoom in another window, whereas a map keeps it.
+    const reset = this.#timed && change.window !== this.#state.window ? { zooms: {} } : {};
     this.#page.change({
       cards: this.#page.view.cards.map((card) =>
-        card.id === this.#series.id ? { ...card, ...kept, ...change } : card,
+        card.id === this.#series.id ? { ...card, ...reset, ...change } : card,
       ),
     });
   }

@@ -39,7 +39,7 @@ class TimeChart {
     this.#tip,
   );
 
-  // `axis` has the shared `range` and left `gutter`, and takes wishes through `zoomTo`.
+  // `axis` has the shared `range` and left `gutter`, and is changed through `zoomTo`.
   constructor(axis, name) {
     this.#axis = axis;
     Object.assign(this.node, {

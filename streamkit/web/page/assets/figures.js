@@ -130,7 +130,7 @@ const KINDS = {
 
 const ARROWS = { ArrowLeft: [-0.25, 0], ArrowRight: [0.25, 0], ArrowUp: [0, 0.25], ArrowDown: [0, -0.25] };
 
-// One figure. Its zoom is four edges, or null, and belongs to the address: `onZoom` is told of each wish for another.
+// One figure. Its zoom is four edges, or null, and belongs to the address: `onZoom` is called to change it.
 class Picture {
   #title = element("h4");
   #plot = element("div", { className: "plot", tabIndex: 0, role: "img", onkeydown: (event) => this.#press(event) });

@@ -3,6 +3,7 @@
 
 const LISTED_AT_ONCE = 100;
 
+// All series, in the order of their names. `held` has the ids of those with open results in the serving process.
 class Catalog {
   constructor({ series = [], held = [], timelines = [] } = {}) {
     const pipelines = new Set(series.map((names) => names[3]));
@@ -43,12 +44,13 @@ class Catalog {
   }
 }
 
-// The focus stays on the search field or the list as a whole, so no change to the list's items can take it away.
+// The search field and its list of series. The focus stays on the field or on the list as a whole, so no change to the
+// list's items can take it away.
 class Finder {
   #page;
   #found = [];
   #listed = LISTED_AT_ONCE;
-  #first = 0; // the place of the first item in the document, which holds only a part of a long list
+  #first = 0; // The document holds only a part of a long list, from this place on.
   #active = 0;
   #for = [];
   #list = byId("series");

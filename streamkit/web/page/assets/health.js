@@ -1,4 +1,4 @@
-// Whether the service is well: a verdict in the header, and the figures behind it.
+// Whether the service is healthy: a verdict in the header, and the figures behind it.
 "use strict";
 
 class HealthPanel {
@@ -27,7 +27,7 @@ class HealthPanel {
     for (const [name, text] of Object.entries(figures)) say(byId(`health-${name}`), text);
     const standby = tasks?.length === 0;
     this.#verdict(
-      problems.map(([name]) => name).join(", ") || (standby ? "standby" : "well"),
+      problems.map(([name]) => name).join(", ") || (standby ? "standby" : "healthy"),
       problems.length > 0,
       problems.map(([, cause]) => cause).join(" "),
     );

@@ -38,7 +38,7 @@ function meanBetween(low, high, spread) {
 
 const counted = (count, noun) => `${exact(count)} ${noun}${count === 1 || noun === "series" ? "" : "s"}`;
 
-// As text, since Plotly would shift a number into the browser's time zone.
+// A time in UTC as text. Plotly would shift a number into the browser's time zone.
 const moment = (milliseconds) =>
   new Date(milliseconds)
     .toISOString()

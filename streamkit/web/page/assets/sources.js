@@ -5,6 +5,7 @@
 class Trouble extends Error {}
 class TokenNeeded extends Trouble {}
 
+// Answers from the compressed data inside a report's own file.
 class ReportSource {
   served = false;
   #unpacked = new Map();
@@ -49,6 +50,7 @@ class ReportSource {
   }
 }
 
+// Asks a service, or `streamkit serve`.
 class ServerSource {
   served = true;
   token = sessionStorage.getItem("streamkit-token");
@@ -63,7 +65,7 @@ class ServerSource {
   status = () => this.#ask("status", undefined, 5);
   outline = async () => (this.#outline ??= await this.#ask("outline", null));
 
-  // Null if nothing has changed.
+  // Gives null if the catalog has not changed.
   async catalog() {
     const catalog = await this.#ask("catalog", this.#version);
     this.#version = catalog?.version ?? this.#version;

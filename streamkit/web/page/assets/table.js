@@ -26,7 +26,7 @@ function carriedColumns(records = []) {
   }));
 }
 
-// It keeps its order, its page and the focus when new numbers come.
+// A table under a plot. It keeps its order, its page and the focus when new numbers come.
 class Table {
   #make = () => [];
   #columns = [];

@@ -135,6 +135,7 @@ function timelineTable({ records, error, runs, intervals }) {
   ];
 }
 
+// A card's plot over time, with the extremes above it and the table below.
 class Timeline {
   #figures = element("ul", { className: "extremes" });
   #legend = element("figcaption");
