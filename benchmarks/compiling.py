@@ -9,7 +9,13 @@ from benchmarks.harness import Figure, best_of, command
 _START = "import numpy, streamkit, streamkit_neighbors; random = numpy.random.default_rng(0).random; "
 _SUMMARIZE = "s = streamkit.summarizer({}); s.update(random({})); s.summary()"
 _SLIDE = "t, p = streamkit_neighbors.CoverTree(), random((20_000, {})); t.delete(t.insert(p)[:1000]); t.query(p, 5)"
+_ARCHIVE = (
+    "import pyarrow; data = pyarrow.table({'t': 1.7e9 + numpy.arange(50_000), 'v': random(50_000)}); "
+    "pipeline = {'time': 't', 'summaries': {'all': {'type': 'archive', 'value': 'v', 'tolerance': 'auto'}}}; "
+    "streamkit.query(streamkit.run(pipeline, data=data), every='1h')"
+)
 USES = {
+    "`archive`, with a query": _ARCHIVE,
     "`max-error`": _SUMMARIZE.format("'max-error', buckets=16", 50_000),
     "`v-optimal`": _SUMMARIZE.format("'v-optimal', buckets=16", 50_000),
     "`segments`": "streamkit.summarizer('segments', tolerance=0.4, shape='linear').update(random(50_000))",

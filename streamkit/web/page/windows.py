@@ -156,9 +156,7 @@ class Windows:
             return None, []
         try:
             settings, results = self._reader.settings_of(records[-1]) or {}, [record.result for record in records]
-            if (
-                plot := self._registry.types[name].declared.plot(settings, results)
-            ) is None:
+            if (plot := self._registry.types[name].declared.plot(settings, results)) is None:
                 _warn_once(f"the type {name!r} draws no plots, so its results are shown as JSON")
             return plot, [figure for declared in (plot.figures if plot else ()) if (figure := drawn(declared))]
         except Exception as error:  # A plugin that fails to plot one result must not break the whole page.
