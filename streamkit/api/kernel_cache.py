@@ -1,21 +1,21 @@
 """numba's cache of compiled kernels, made quick to load and usable from a read-only install."""
 
-import hashlib
 import logging
 import os
 import pickle
-import re
 import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba.core import caching, environment
+from llvmlite import binding as llvm
+from numba.core import caching, config, environment
 from numba.core.runtime import rtsys
 
-_IMPORT = re.compile(r"^[ \t]*(?:from +(\.*)([\w.]*) +)?import +(\([^)]*\)|(?:.*\\\n)*.*)", re.MULTILINE)
-_STREAMKIT = Path(__file__).parents[1]
+from streamkit.api.kernel_loader import ObjectCode, helpers_in, processor
+from streamkit.api.kernel_sources import sources_of
+
 _COMPILING = "compiling kernels for this kind of data, which can take a minute; later runs load them from a cache"
 
 log = logging.getLogger("streamkit.compiling")
@@ -28,40 +28,6 @@ def _announce_compiling() -> None:
         log.info(_COMPILING)
     else:
         print(f"streamkit: {_COMPILING}", file=sys.stderr, flush=True)
-
-
-@cache
-def _digest(file: Path, package: Path) -> bytes:
-    """A hash of a module, and of all that it imports from its own package or from streamkit, however indirectly."""
-    found, waiting = {file}, [file]
-    while waiting:
-        waiting += (new := _imported(waiting.pop(), package) - found)
-        found |= new
-    return hashlib.sha256(b"".join(sorted(map(_content_hash, found)))).digest()
-
-
-@cache
-def _content_hash(file: Path) -> bytes:
-    return hashlib.sha256(file.read_bytes()).digest()
-
-
-@cache
-def _imported(file: Path, package: Path) -> frozenset[Path]:
-    """The files that a module's import statements name. `streamkit.api` is left out, as it holds no kernel."""
-    files = set()
-    for dots, module, names in _IMPORT.findall(file.read_text("utf-8", "replace")):
-        for name in re.findall(r"[\w.]+", re.sub(r"#.*|\bas +\w+", "", names)):
-            parts = f"{module}.{name}".strip(".").split(".")
-            roots = (
-                [file.parents[len(dots) - 1]]
-                if dots
-                else [p.parent for p in (package, _STREAMKIT) if p.stem == parts[0]]
-            )
-            places = (root.joinpath(*parts[:size]) for root in roots for size in (len(parts), len(parts) - 1))
-            sources = (path for place in places for path in (place / "__init__.py", Path(f"{place}.py")))
-            if (source := next(filter(Path.is_file, sources), None)) and source.parent != _STREAMKIT / "api":
-                files.add(source)
-    return frozenset(files)
 
 
 def _field_names(argument: Any) -> Any:
@@ -111,10 +77,11 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        file = Path(function.__code__.co_filename)
-        top = sys.modules.get(function.__module__.partition(".")[0])
-        package = Path(next(iter(getattr(top, "__path__", ())), file))
-        self._cache_file = _Index(self._cache_path, self._impl.filename_base, _digest(file, package))
+        self._cache_file = _Index(self._cache_path, self._impl.filename_base, sources_of(function).digest)
+
+    def stored(self, signature: Any, codegen: Any) -> Any:
+        """A compiled version as it lies on disk, or `None`."""
+        return self._cache_file.load(self._index_key(signature, codegen))
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return super()._index_key(signature, codegen), tuple(map(_field_names, getattr(signature, "args", signature)))
@@ -156,17 +123,37 @@ class _ShippedCache(_Cache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         try:
-            self._own = _Cache(function)
+            self._own: _Cache | None = _Cache(function)
         except RuntimeError:
-            self._own = caching.NullCache()
+            self._own = None
+
+    def stored(self, signature: Any, codegen: Any) -> Any:
+        return super().stored(signature, codegen) or (self._own and self._own.stored(signature, codegen))
 
     def _load(self, signature: Any, context: Any) -> Any:
-        return super()._load(signature, context) or self._own.load_overload(signature, context)
+        return super()._load(signature, context) or (self._own and self._own._load(signature, context))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        self._own.save_overload(signature, compiled)
+        if self._own:
+            self._own.save_overload(signature, compiled)
 
 
 def cache_for(function: Callable[..., Any]) -> Any:
     writable = os.access(Path(function.__code__.co_filename).parent, os.W_OK)
     return _Cache(function) if writable else _ShippedCache(function)
+
+
+def object_code(dispatcher: Any, arguments: tuple[Any, ...]) -> ObjectCode | None:
+    """The cached code with which a dispatcher has just run these arguments, unless that code needs numba to load."""
+    if config.DISABLE_JIT or (codegen := dispatcher.targetctx.codegen()).magic_tuple() != processor():
+        return None
+    if not (stored := dispatcher._cache.stored(tuple(map(dispatcher.typeof_pyval, arguments)), codegen)):
+        return None
+    (_, _, (code, bitcode)), description, own, _, object_mode, lifted, _, initializers, referenced = stored
+    if object_mode or lifted or initializers:
+        return None
+    module = llvm.parse_bitcode(bitcode, llvm.create_context())
+    declared = (value.name for value in (*module.functions, *module.global_variables) if value.is_declaration)
+    undefined = [name for name in declared if not name.startswith("llvm.")]
+    constants = {each.env_name: list(each.consts) for each in (own, *referenced)}
+    return ObjectCode(code, description.llvm_cpython_wrapper_name, undefined, helpers_in(code), constants)

@@ -19,9 +19,8 @@ def test_shipped_kernels_are_loaded_and_others_compiled(folder):
     install = (folder.path / folder.write("install/doubling.py", KERNELS)).parent
 
     def loaded(value, home):
-        script = (
-            f"from doubling import double; assert double({value}) == 2 * {value}; print(len(double.stats.cache_hits))"
-        )
+        script = f"import sys; from doubling import double; assert double({value}) == 2 * {value}; "
+        script += "print(int('numba' not in sys.modules and not double.stats.cache_misses))"
         env = {"PATH": os.environ["PATH"], "PYTHONPATH": str(install), "HOME": str(home)}
         return int(subprocess.check_output([*UNPRIVILEGED, sys.executable, "-c", script], env=env))
 
