@@ -5,11 +5,14 @@ STREAMKIT := .venv/bin/streamkit
 INSTALL := $(PYTHON) -m pip install -q -c constraints.txt
 INSTALLED := .venv/.installed
 READY := .venv/.ready
+# There are more workers than cores, since those that drive a broker or a database mostly wait for it.
+WORKERS ?= 4
+SHARED := --dist loadgroup --no-loadscope-reorder
 
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest lint bench constraints
+.PHONY: demo test test-quick test-lowest test-programs kernels lint bench constraints
 
 demo: $(INSTALLED) ## Archive, query and summarize made-up readings, check the certificates and write a report
 	@$(PYTHON) configs/generate.py
@@ -22,15 +25,28 @@ demo: $(INSTALLED) ## Archive, query and summarize made-up readings, check the c
 	@$(STREAMKIT) verify configs/plant.yaml
 	@$(STREAMKIT) report configs/out/plant.jsonl -o configs/out/plant.html
 
-test: lint kafka-jars test-tools ## Lint, and run the tests
-	$(PYTHON) -m pytest -n 2 --dist loadgroup
+test: ## Lint, and run the tests
+	@$(MAKE) --no-print-directory -j 3 lint kernels test-programs
+	$(PYTHON) -m pytest -n $(WORKERS) $(SHARED)
 
-test-lowest: kafka-jars test-tools ## Run the tests on the lowest versions that pyproject.toml allows
+test-quick: kernels ## Run a few cases of each test that needs no server, browser or other process
+	$(PYTHON) -m pytest --quick -n 2 $(SHARED)
+
+# Each worker would otherwise compile the same kernels at the same time.
+kernels: $(READY)
+	$(STREAMKIT) warm
+
+# Both may call apt, so they take turns.
+test-programs: test-tools
+	@$(MAKE) --no-print-directory kafka-jars
+
+test-lowest: test-programs ## Run the tests on the lowest versions that pyproject.toml allows
 	rm -rf .cache/lowest && $(SYSTEM_PYTHON) -m venv .cache/lowest
 	sed -nE '/^dependencies/,/^dev =/p' pyproject.toml | grep -oE '"[^"]+>=[^",]+' \
 		| sed -E 's/^"//; s/\[.*\]//; s/>=/==/' > .cache/lowest/pins.txt
 	.cache/lowest/bin/python -m pip install -q -c .cache/lowest/pins.txt -e '.[dev]'
-	.cache/lowest/bin/python -m pytest -n 2 --dist loadgroup
+	.cache/lowest/bin/streamkit warm
+	.cache/lowest/bin/python -m pytest -n $(WORKERS) $(SHARED)
 
 lint: $(READY)
 	.venv/bin/ruff check .
@@ -54,8 +70,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(INSTALL) -e .
 	@touch $@
 
+# The tests import a small part of these packages, and Python compiles that part then.
 $(READY): $(INSTALLED)
-	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --no-compile -e '.[dev]'
 	@touch $@
 
 include deploy/kafka/kafka.mk deploy/tools.mk

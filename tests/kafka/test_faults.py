@@ -28,7 +28,7 @@ class Run(NamedTuple):
     thorough: bool
 
 
-QUICK = [pytest.param(Run(NEWEST, False), id="quick", marks=pytest.mark.xdist_group("kafka"))]
+QUICK = [pytest.param(Run(NEWEST, False), id="quick", marks=pytest.mark.xdist_group(NEWEST))]
 THOROUGH = [
     pytest.param(Run(version, True), id=version, marks=[pytest.mark.faults, pytest.mark.xdist_group(version)])
     for version in (NEWEST, OLDEST)
@@ -76,7 +76,7 @@ def test_a_kill_at_every_step_of_a_commit(run, lab, proxy):
 
         trap = proxy.trap(api, kill, skip)
         started.append(lab.start())
-        while not trap.done.wait(5):  # a commit may go in a single produce request
+        while not trap.done.wait(2):  # A commit may go in a single produce request.
             assert started[0].running or trap.sprung.is_set(), started[0].log
             lab.feed()
     lab.assert_exactly_once()

@@ -10,7 +10,7 @@ from tests.connectors.kafka.token_server import TokenServer
 from tests.folder import eventually
 from tests.kafka.brokers import HASTY
 
-pytestmark = pytest.mark.xdist_group("kafka")
+pytestmark = pytest.mark.xdist_group("secured-kafka")
 
 PASSWORD, KEY_PASSWORD, WRONG = "open-sesame", "key-sesame", "not-the-password"
 LOGIN = "org.apache.kafka.common.security"

@@ -8,7 +8,7 @@ import time
 import psycopg
 import pytest
 
-from deploy.kafka.broker import free_ports
+from deploy.kafka.broker import NEWEST, free_ports
 from streamkit.config.load import load
 from streamkit.results.reader import ResultReader
 from tests.folder import eventually
@@ -30,7 +30,7 @@ def cases(*sources):
                 source,
                 thorough,
                 id=f"{source}-{'thorough' if thorough else 'quick'}",
-                marks=[pytest.mark.xdist_group("postgres" if source == "files" else "kafka")]
+                marks=[pytest.mark.xdist_group("postgres" if source == "files" else NEWEST)]
                 + [pytest.mark.faults] * thorough,
             )
             for source in sources
