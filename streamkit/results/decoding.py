@@ -62,7 +62,7 @@ class Decoder:
         self._cells: dict[tuple[str, bytes], dict[str, Cell]] = {}
 
     def records(self, items: Iterable[Item]) -> Iterator[OutputRecord]:
-        """The records in some items. The flat rows of one result are joined, and so are its chunks from Kafka."""
+        """The records in some items. The flat rows of one result are joined, and so are its chunks."""
         rows: dict[str | None, list[Row]] = {}  # Only the messages of one key are sure to be in order.
         chunks: dict[str, list[_Message]] = {}
         name, number = "", 0
@@ -85,7 +85,7 @@ class Decoder:
             raise unreadable(f"{name}:{number}", error) from None
         if chunks:
             raise UsageError(
-                f"{name}: the result {min(chunks)} was cut to fit Kafka's messages, and a chunk is missing"
+                f"{name}: the result {min(chunks)} was cut to fit the sink's messages, and a chunk is missing"
             )
 
     def records_of_table(self, table: Any) -> Iterator[OutputRecord]:
@@ -184,7 +184,7 @@ def _checked(record: OutputRecord) -> OutputRecord:
 
 
 def _joined(message: _Message, waiting: dict[str, list[_Message]]) -> _Message | None:
-    """The whole of a result that Kafka's sink cut into chunks, once `message` is the last of them."""
+    """The whole of a result that a sink cut into chunks, once `message` is the last of them."""
     place, identity = message.chunk or {}, message.id.rpartition(".")[0]
     chunks = waiting[identity] = [*waiting.get(identity, [])[: place["index"]], message]
     if len(chunks) < place["of"]:
