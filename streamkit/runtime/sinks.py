@@ -84,7 +84,7 @@ class Sinks:
         if not (context.source.bounded and sink.atomic(context) and (first or (mark and mark.exists()))):
             return
         repeated = False
-        with suppress(StreamkitError), ResultReader([self._pipeline], registry=self._pipeline.registry) as reader:
+        with suppress(UsageError), ResultReader([self._pipeline], registry=self._pipeline.registry) as reader:
             repeated = any(map(self._would_be_repeated, reader.records()))  # A new sink has nothing to be read.
         if repeated:
             raise repetition(sink, context)

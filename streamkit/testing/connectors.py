@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from inspect import getattr_static
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
@@ -27,6 +28,7 @@ from streamkit.api import (
     Summary,
     Table,
     TaskLostError,
+    UsageError,
     ValueSettings,
     hookimpl,
 )
@@ -39,6 +41,7 @@ from streamkit.results.reader import ResultReader
 from streamkit.runtime.runner import Runner
 from streamkit.runtime.sinks import Sinks
 from streamkit.testing.choice import Check
+from streamkit.testing.subject import require
 
 Append = Callable[[list[dict[str, Any]]], None]
 SourceSetUp = Callable[[Path], tuple[Any, Append]]
@@ -71,8 +74,9 @@ def sink_checks(sink: str | type[Sink[Any]], set_up: SinkSetUp) -> list[Check]:
     """
     declared = installed().sinks.find(sink) if isinstance(sink, str) else sink
     functions = [results_come_back_as_written, a_failed_bounded_run_writes_nothing, drains_add_to_each_other]
+    functions += [bounded_runs_and_drains_never_add_up] * (declared.atomic is not Sink.atomic)
     functions += [an_earlier_owner_is_fenced] * (declared.store is not Sink.store)
-    functions += [a_prepared_write_can_be_undone] * ("undo" in vars(declared))
+    functions += [a_prepared_write_can_be_undone] * (getattr_static(declared, "undo") is not vars(Sink)["undo"])
     return [Check(function, (_Rig(declared, set_up),)) for function in functions]
 
 
@@ -80,7 +84,7 @@ def a_bounded_run_reads_each_record_once(rig: "_Rig") -> None:
     with rig:
         rig.append(_records(100, 200) + _records(0, 100))  # Out of order, they must be read twice.
         rig.run("bounded")
-        rig.expect(0, 200)
+        rig.expect(200)
 
 
 def a_drain_goes_on_from_the_last(rig: "_Rig") -> None:
@@ -88,7 +92,7 @@ def a_drain_goes_on_from_the_last(rig: "_Rig") -> None:
         for start, stop in ((0, 100), (100, 100), (100, 250)):
             rig.append(_records(start, stop))
             rig.run("drain")
-            rig.expect(0, stop)
+            rig.expect(stop)
 
 
 def uncommitted_records_come_again(rig: "_Rig") -> None:
@@ -98,7 +102,7 @@ def uncommitted_records_come_again(rig: "_Rig") -> None:
         rig.append(_records(50, 100))
         rig.run_and_fail("drain")
         rig.run("drain")
-        rig.expect(0, 100)
+        rig.expect(100)
 
 
 def a_service_sees_new_records(rig: "_Rig") -> None:
@@ -115,7 +119,7 @@ def a_service_sees_new_records(rig: "_Rig") -> None:
 
     with rig:
         anyio.run(serve)
-        rig.expect(0, 40)
+        rig.expect(40)
 
 
 def results_come_back_as_written(rig: "_Rig") -> None:
@@ -123,7 +127,7 @@ def results_come_back_as_written(rig: "_Rig") -> None:
         rig.append(_records(0, 100))
         for _ in range(2):  # The second run writes the same ids.
             rig.run("bounded")
-            rig.expect(0, 100)
+            rig.expect(100)
 
 
 def a_failed_bounded_run_writes_nothing(rig: "_Rig") -> None:
@@ -132,11 +136,25 @@ def a_failed_bounded_run_writes_nothing(rig: "_Rig") -> None:
         rig.run("bounded")
         rig.append(_records(10, 20))
         rig.run_and_fail("bounded")
-        rig.expect(0, 10)
+        rig.expect(10)
 
 
 def drains_add_to_each_other(rig: "_Rig") -> None:
     a_drain_goes_on_from_the_last(rig)
+
+
+def bounded_runs_and_drains_never_add_up(rig: "_Rig") -> None:
+    """Either kind of run may be refused after the other. The first drain leaves state, and no result."""
+    with rig:
+        if (pipeline := rig.pipeline("drain")).sink.connector.atomic(pipeline.context()):
+            rig.run("drain")
+            rig.append(_records(0, 10))
+            for mode in ("bounded", "drain", "bounded"):
+                try:
+                    rig.run(mode)
+                except* UsageError:
+                    pass
+            rig.expect(10)
 
 
 def an_earlier_owner_is_fenced(rig: "_Rig") -> None:
@@ -146,12 +164,12 @@ def an_earlier_owner_is_fenced(rig: "_Rig") -> None:
             await earlier.commit(Commit({}, {"a": b"1", "b": b"2"}, {}))
             await earlier.commit(Commit({}, {"b": None}, {}))
             async with other.take(0) as later:
-                assert await later.load() == {"a": b"1"}, "a new owner must load what was committed"
+                require(await later.load() == {"a": b"1"}, "a new owner must load what was committed")
                 with suppress(TaskLostError, StreamkitError):
                     await earlier.commit(Commit({}, {"a": b"stale"}, {}))
                     raise AssertionError("a commit succeeded after the task was taken again")
             async with other.take(0) as later:
-                assert await later.load() == {"a": b"1"}, "a fenced commit must change nothing"
+                require(await later.load() == {"a": b"1"}, "a fenced commit must change nothing")
 
     with rig:
         if (pipeline := rig.pipeline("drain")).context().state_holder:  # It may do so only beside certain sources.
@@ -175,7 +193,7 @@ def a_prepared_write_can_be_undone(rig: "_Rig") -> None:
         batches: list[Results] = []
         anyio.run(Runner(rig.pipeline("bounded").with_sinks(MemorySink(batches), MemorySink(None, "rejected"))).run)
         anyio.run(write_and_undo, rig.pipeline("drain"), batches)
-        rig.expect(0, 10)
+        rig.expect(10)
 
 
 def _records(start: int, stop: int) -> list[dict[str, Any]]:
@@ -286,16 +304,15 @@ class _Rig:
         finally:
             self._failing = False
 
-    def expect(self, start: int, stop: int) -> None:
-        """Asserts that the output has one row for each of these records, and no other."""
+    def expect(self, count: int) -> None:
+        """Asserts that the output has one row for each of the first `count` records, and no other."""
         written = self.written
         if not self._is_source:
             pipeline = self.pipeline("bounded")
             with ResultReader([pipeline], registry=pipeline.registry) as reader:
                 written = list(reader.records())
         found = sorted((record.result["value"], record.key) for record in written)
-        expected = [(record["v"], record["k"]) for record in _records(start, stop)]
+        expected = [(record["v"], record["k"]) for record in _records(0, count)]
         lost, odd = set(expected) - set(found), set(found) - set(expected)
-        assert found == expected, (
-            f"{len(found)} records came out of {len(expected)}; lost: {sorted(lost)[:3]}, unknown: {sorted(odd)[:3]}"
-        )
+        complaint = f"{len(found)} records came out of {count}; lost: {sorted(lost)[:3]}, unknown: {sorted(odd)[:3]}"
+        require(found == expected, complaint)

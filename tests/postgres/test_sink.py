@@ -264,6 +264,20 @@ def test_a_live_run_does_not_count_the_records_of_a_plain_one_again(plan, feed, 
     assert sql(f'SELECT sum("last" - "first" + 1) FROM {table}') == [(600,)]
 
 
+def test_a_plain_run_is_refused_beside_state_that_has_no_results_yet_until_a_reset(plan, feed, sql, table):
+    feed(0)
+    live = run(plan(True))
+    feed()
+    with pytest.raises(UsageError, match="holds state that plant wrote"):
+        run(plan())
+    anyio.run(live.sink.connector.forget, live.context())
+    run(plan())
+    with pytest.raises(UsageError, match="results of a plain run of plant"):
+        run(live)
+    run(plan())
+    assert sql(f'SELECT sum("last" - "first" + 1) FROM {table}') == [(300,)]
+
+
 def test_a_commit_is_durable_on_a_server_that_does_not_wait_for_its_disk(plan, feed, server, sql, table):
     sink = {"postgres": {"url": f"{server.url}?options=-c%20synchronous_commit%3Doff", "table": table}}
     feed()

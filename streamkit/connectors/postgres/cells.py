@@ -81,10 +81,9 @@ def _fields(column: Any) -> Any:
         fields = _sized(column.cast(_BYTES))
     elif pa.types.is_list(kind):
         items = pa.ListArray.from_arrays(column.offsets, _fields(column.values))
+        # An array begins with its dimensions, "has nulls", its items' type, its length and its first index.
         head = np.tile(np.array([1, 1, _FLOAT8, 0, 1], ">i4"), (len(column), 1))
-        head[:, 3] = np.diff(
-            column.offsets
-        )  # The others are the dimensions, "has nulls", the type and the first index.
+        head[:, 3] = np.diff(column.offsets)
         fields = _sized(_joined(_as_bytes(head), pc.binary_join(items, _NOTHING)))
     else:
         if pa.types.is_timestamp(kind):

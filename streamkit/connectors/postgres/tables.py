@@ -11,7 +11,7 @@ from streamkit.api import Cell, Results, UsageError
 from streamkit.connectors.postgres import cells
 from streamkit.connectors.postgres.cells import NANOS, NANOS_TYPE, SQL_TYPES
 from streamkit.connectors.postgres.database import Connection, lock_key
-from streamkit.connectors.postgres.settings import LONGEST_NAME
+from streamkit.connectors.postgres.settings import LONGEST_NAME, STATE
 
 _CELLS = {sql_type: cell for cell, sql_type in SQL_TYPES.items()}
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "xmax", "cmin", "cmax", "ctid"}
@@ -99,19 +99,25 @@ class OutputTable:
             for data in (cells.COPY_START, rows.data, cells.COPY_END):
                 copy.write(data)
 
-    def refuse_live_results(self, connection: Connection) -> None:
-        """What an unbounded run wrote cannot be made again, and beside a bounded run's rows it would count twice."""
-        query = SQL("SELECT FROM {} WHERE pipeline = $1 AND {} LIMIT 1").format(self._identifier, self._was_live)
-        if self._of_results and connection.execute(query, [self.pipeline]).rowcount:
-            raise UsageError(
-                f"the table {self.table} holds results that {self.pipeline} wrote under --follow or --drain, which a "
-                "plain run would replace; go on with --drain, or give this run another name or table"
-            )
+    def refuse_an_unbounded_run(self, connection: Connection) -> None:
+        """Its results cannot be made again. Even before it has any, its state holds records that would count twice."""
+        if not self._of_results:
+            return
+        traces = [(self.table, self._was_live, "results", "give this run another name or table")]
+        if columns_of(connection, self.table + STATE):
+            traces.append((self.table + STATE, SQL("true"), "state", "forget that with `streamkit reset`"))
+        for table, condition, what, remedy in traces:
+            query = SQL("SELECT FROM {} WHERE pipeline = $1 AND {} LIMIT 1").format(identifier(table), condition)
+            if connection.execute(query, [self.pipeline]).rowcount:
+                raise UsageError(
+                    f"the table {table} holds {what} that {self.pipeline} wrote under --follow or --drain, whose "
+                    f"records a plain run would count a second time; go on with --drain, or {remedy}"
+                )
 
     def clear(self, connection: Connection) -> None:
         """Deletes what the pipeline's last bounded run wrote. Another such run waits until this transaction ends."""
         connection.execute("SELECT pg_advisory_xact_lock($1)", [lock_key(self.table, self.pipeline)])
-        self.refuse_live_results(connection)
+        self.refuse_an_unbounded_run(connection)
         statement = SQL("DELETE FROM {} WHERE pipeline = $1 AND NOT ({})").format(self._identifier, self._was_live)
         connection.execute(statement, [self.pipeline])
 

@@ -44,7 +44,7 @@ class StagedRows:
         await run_sync(self._keep, results)
 
     async def complete(self) -> None:
-        await self._database.transact(self._table.refuse_live_results)
+        await self._database.transact(self._table.refuse_an_unbounded_run)
 
     async def publish(self) -> None:
         def replace(connection: Connection) -> None:
@@ -77,7 +77,7 @@ class StagedRows:
 async def staging(database: Database, table: OutputTable, together: list[StagedRows]) -> AsyncIterator[StagedRows]:
     """Connects first, so that a wrong login or table is reported before the source is read."""
     await database.transact(table.prepare)
-    await database.transact(table.refuse_live_results)
+    await database.transact(table.refuse_an_unbounded_run)
     with tempfile.TemporaryFile() as file:
         together.append(staged := StagedRows(database, table, file, together))
         try:
