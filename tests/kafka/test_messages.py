@@ -31,7 +31,7 @@ def test_avro_gives_what_a_file_gives_through_an_outage_and_a_new_schema(lab):
     results, rejects = lab.written()
     assert comparable(results) == from_a_file(lab.folder, records)
     assert ["does not have" in line["message"] for line in rejects] == [True]
-    assert "is not answering" in log and "s3cret" not in log
+    assert registry.faults == [] and "s3cret" not in log
 
 
 def test_avro_as_java_writes_it_with_ids_in_frames_or_headers(lab):
@@ -77,9 +77,10 @@ def test_while_the_registry_is_down_a_service_is_unready_and_its_lag_grows(lab):
         for _ in range(2):
             lab.kafka.send(lab.input, [(b"a", write(record)) for record in lab.readings(20)])
             eventually(lambda: ready(port) is False and lag() == lab.sent)
+        eventually(lambda: "cannot reach the schema registry" in replica.log)
         registry.faults = []
         eventually(lambda: ready(port) and lag() == 0)
-        replica.stop()
+        assert replica.stop().count("cannot reach") == 1
 
 
 def test_keys_of_javas_long_serializer_need_their_format_and_are_then_numbers(lab):

@@ -15,6 +15,7 @@ from streamkit.testing import sink_checks, source_checks
 from tests.folder import eventually
 from tests.kafka.lab import START, SUMMARIES
 from tests.kafka.probes import ready
+from tests.runtime.running import run_file
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -28,7 +29,7 @@ def comparable(lines):
 def from_a_file(folder, records, **sections):
     source = {"file": folder.jsonl("all.jsonl", records)}
     sections = {"key": "k", "time": "ts", "window": "1h", "summaries": SUMMARIES} | sections
-    folder.streamkit("run", folder.pipeline("file.yaml", source=source, sink={"file": "file.jsonl"}, **sections))
+    run_file(folder.path / folder.pipeline("file.yaml", source=source, sink={"file": "file.jsonl"}, **sections))
     return comparable(folder.lines("file.jsonl"))
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
@@ -159,6 +160,44 @@ def test_records_on_their_way_outlive_a_change_of_the_summaries(lab):
         20,
         30,
     )
+
+
+def with_small_channels(deadlock_seconds, *, stalled=False):
+    """A parcel has one batch of the source, and a channel has room for four parcels."""
+    from streamkit.connectors.kafka import backpressure, fetcher, repartition, source
+
+    repartition.FETCH_BYTES, repartition._PARCELS_UNCHECKED, fetcher._LEAST_BYTES = 1, 1, 1000
+    repartition._piece_bytes, backpressure.CHANNEL_BYTES = lambda _: 100_000, 800_000
+    backpressure.DEADLOCK_SECONDS, backpressure._LOOK_SECONDS, source._WATCH_SECONDS = deadlock_seconds, 0.05, 0.1
+    if stalled:
+        with_a_second_stage_that_reads_nothing()
+
+
+def test_a_forwarder_waits_for_a_stalled_second_stage_and_then_keeps_its_pace(lab):
+    records = lab.prepare(partitions=1, key="k", source={"repartition": 2}, summaries=SHAPE).readings(150)
+    lab.send(records, max_batch_size=1000)
+    replica = lab.start(prepare=partial(with_small_channels, 0, stalled=True))
+    eventually(lambda: "is far behind" in replica.log)
+    parcels = len(lab.kafka.messages(f"{lab.name}.repartition"))
+    assert 0 < sum(lab.kafka.group_offsets(lab.name).values()) < 100
+    replica.stop()
+    assert len(lab.kafka.messages(f"{lab.name}.repartition")) == parcels
+    lab.start("--drain", prepare=partial(with_small_channels, 1000)).ends()
+    assert lab.counted() == 150
+
+
+def test_forwarders_that_each_feed_one_task_do_not_wait_for_each_other_for_ever(lab):
+    records = lab.prepare(partitions=2, key="k", source={"repartition": 2}, summaries=SHAPE).readings(300)
+    lab.send(records, max_batch_size=1000)  # Kafka places each key by the hash that also chooses its task.
+    assert "is far behind" in lab.start("--drain", prepare=partial(with_small_channels, 0.5)).ends()
+    assert comparable(lab.written()[0]) == from_a_file(lab.folder, records, summaries=SHAPE)
+
+
+def test_records_that_were_deleted_between_the_stages_are_missed(lab):
+    lab.prepare(key="k", source={"repartition": 2}, summaries=SHAPE).send(lab.readings(100))
+    lab.drain()
+    lab.kafka.delete_before(f"{lab.name}.repartition", 0, -1)
+    assert "has lost records that were not yet summarized" in lab.drain(status=1)
 
 
 def with_a_first_stage_that_begins_late():

@@ -1,15 +1,13 @@
 """Sends requests to the right broker of a cluster, and retries them while the cluster is unavailable."""
 
-import logging
-import random
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Self, TypeVar
 
 import anyio
 
-from streamkit.api import StreamkitError
+from streamkit.connectors.kafka.outages import MisconfiguredError, Server
 from streamkit.connectors.kafka.settings import KafkaSettings
 from streamkit.connectors.kafka.wire import Address, Connection, Partition, Request, requests
 from streamkit.connectors.kafka.wire.connection import connect
@@ -18,74 +16,22 @@ from streamkit.connectors.kafka.wire.oauth import TokenSource
 from streamkit.connectors.kafka.wire.requests import LATEST, Metadata, TopicMetadata
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 TRANSACTION_SECONDS = 120
-_GRACE_SECONDS = 3
-"""Leaders move and coordinators load all the time. An outage that ends sooner than this is not logged."""
 
 
-class MisconfiguredError(UnavailableError):
-    """The cluster cannot serve until its operator changes a setting or starts more brokers."""
-
-
-class Cluster:
-    """What the clients of one cluster share: its settings, its access token, and whether it is available.
-
-    An outage is logged once when it begins and once when it ends. Unless `patient`, as a service is, a cluster that has
-    never answered is taken for a wrong address.
-    """
+class Cluster(Server):
+    """What the clients of one cluster share: its settings, its access token, and whether it is available."""
 
     def __init__(self, settings: KafkaSettings, *, patient: bool) -> None:
+        super().__init__(f"Kafka at {settings.servers}", patient=patient)
         self.settings = settings
         self.transaction_seconds = TRANSACTION_SECONDS
         """The timeout that new producers ask for. It is raised when a quota makes a commit outlast it."""
-        self._patient = patient
         self._tokens = TokenSource(settings.sasl) if settings.sasl and settings.sasl.token_url else None
-        self._answered = False
-        self._failing: set[object] = set()
-        self._logged = False
-
-    @property
-    def ready(self) -> bool:
-        return self._answered and not self._failing
 
     async def connect(self, address: Address) -> Connection:
         return await connect(self.settings, address, await self._tokens.current() if self._tokens else None)
-
-    async def retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Calls `attempt` until it no longer raises `UnavailableError`."""
-        caller, began, pause = object(), anyio.current_time(), 0.05
-        try:
-            while True:
-                try:
-                    result = await attempt()
-                except UnavailableError as error:
-                    self._failing.add(caller)
-                    if anyio.current_time() - began > _GRACE_SECONDS:
-                        self._report(error)
-                    await anyio.sleep(pause * random.uniform(0.7, 1))
-                    pause = min(2 * pause, 1)
-                else:
-                    break
-        finally:
-            self._failing.discard(caller)
-        self._answered = True
-        if self._logged and not self._failing:
-            log.info("Kafka at %s is in reach again", self.settings.servers)
-            self._logged = False
-        return result
-
-    def _report(self, error: UnavailableError) -> None:
-        misconfigured = isinstance(error, MisconfiguredError)
-        text = f"cannot {'use' if misconfigured else 'reach'} Kafka at {self.settings.servers}: {error}"
-        if not self._answered:
-            text += "; check the address, and that the server is running"
-        if not self._patient and (misconfigured or not self._answered):
-            raise StreamkitError(text)
-        if not self._logged:
-            log.warning("%s. Retrying.", text)
-        self._logged = True
 
 
 class Client:
@@ -199,6 +145,10 @@ class Client:
                 raise UnavailableError(f"partition {number} of {topic} has no leader")
             led.setdefault(leader, []).append((topic, number))
         return led
+
+    async def delete_records(self, before: Mapping[Partition, int]) -> None:
+        for address, led in (await self.by_leader(before)).items():
+            await self.ask(address, requests.delete_records({each: before[each] for each in led}))
 
     async def offsets(
         self, partitions: Iterable[Partition], time: int, *, stable: bool = False

@@ -17,7 +17,15 @@ from streamkit.api import (
     Writer,
     hookimpl,
 )
-from streamkit.connectors.kafka.settings import KAFKA_KEY, KAFKA_TIMESTAMP, KAFKA_TOPIC, KafkaSink, KafkaSource
+from streamkit.connectors.kafka.settings import (
+    KAFKA_KEY,
+    KAFKA_TIMESTAMP,
+    KAFKA_TOPIC,
+    KafkaSink,
+    KafkaSource,
+    repartition_topic,
+    state_topic,
+)
 
 if TYPE_CHECKING:
     from streamkit.connectors.kafka.source import KafkaCoordinator
@@ -92,7 +100,7 @@ class TopicSource(Source[KafkaSource]):
 
 
 def _internal_topics(context: Context) -> set[str]:
-    return {f"{context.name}.state", f"{context.name}.repartition"}
+    return {state_topic(context.name), repartition_topic(context.name)}
 
 
 class TopicSink(Sink[KafkaSink]):
@@ -112,7 +120,7 @@ class TopicSink(Sink[KafkaSink]):
 
     def check(self, context: Context) -> None:
         if self._on_cluster_of(context.source) and self.settings.topic in _internal_topics(context):
-            raise UsageError(f"{self.settings.topic} is also the topic of the state; write somewhere else")
+            raise UsageError(f"{self.settings.topic} is a topic that the pipeline keeps for itself; name another")
 
     def completed(self, others: Sequence[Connector[Any]]) -> Self:
         """Without `servers` it takes the connection of the source, or else of the sink of results."""
@@ -133,7 +141,7 @@ class TopicSink(Sink[KafkaSink]):
         return isinstance(context.state_holder, TopicSink) and self._on_cluster_of(context.source)
 
     def state_place(self, context: Context) -> str | None:
-        return f"the topic {context.name}.state" if isinstance(context.source, TopicSource) else None
+        return f"the topic {state_topic(context.name)}" if isinstance(context.source, TopicSource) else None
 
     @asynccontextmanager
     async def connect(self, context: Context, empty: Results) -> AsyncIterator[Writer]:
@@ -148,10 +156,8 @@ class TopicSink(Sink[KafkaSink]):
 
         assert isinstance(context.source, TopicSource)
         sinks = (sink for sink in context.sinks.values() if isinstance(sink, TopicSink) and sink.atomic(context))
-        outputs, source = (
-            {sink.role: Output(sink.settings.topic, sink.flat) for sink in sinks},
-            context.source.coordinator,
-        )
+        outputs = {sink.role: Output(sink.settings.topic, sink.flat) for sink in sinks}
+        source = context.source.coordinator
         yield KafkaStore(source.cluster, context.name, outputs, source.state_partitions, source.group_offsets)
 
     def read(self, context: Context) -> Iterator[bytes]:

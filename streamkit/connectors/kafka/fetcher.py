@@ -74,16 +74,10 @@ class Fetcher:
         return fetched
 
 
-async def read_up_to(client: Client, partition: Partition, end: int) -> AsyncIterator[Messages]:
-    """The committed messages of a partition, from its beginning until at least `end`."""
-    async for fetched in _fetches_up_to(client, partition, end):
-        yield fetched.messages
-
-
 async def values_committed_before(client: Client, partition: Partition, end: int) -> AsyncIterator[list[bytes]]:
     """The values that a partition had committed when it ended at `end`. A transaction counts from its marker on."""
     waiting: dict[int | None, list[bytes]] = {}
-    async for fetched in _fetches_up_to(client, partition, end):
+    async for fetched in fetches_up_to(client, partition, end):
         messages, values = fetched.messages, []
         for span in (span for span in fetched.spans if span.first < end):
             first, stop = messages.offsets.searchsorted([span.first, span.stop]).tolist()
@@ -93,7 +87,8 @@ async def values_committed_before(client: Client, partition: Partition, end: int
         yield values
 
 
-async def _fetches_up_to(client: Client, partition: Partition, end: int) -> AsyncIterator[Fetched]:
+async def fetches_up_to(client: Client, partition: Partition, end: int) -> AsyncIterator[Fetched]:
+    """The committed messages of a partition, from its beginning until at least `end`."""
     fetcher, position = Fetcher(client), (await client.offsets([partition], EARLIEST))[partition]
     while position < end:
         fetched = (await fetcher.fetch({partition: position}, wait_ms=300, budget=4 << 20))[partition]

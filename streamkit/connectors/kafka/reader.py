@@ -12,6 +12,7 @@ import numpy as np
 
 from streamkit.api import Format, Positions, StreamkitError, TaskLostError
 from streamkit.config.transform import TransformPlan
+from streamkit.connectors.kafka.backpressure import Backpressure
 from streamkit.connectors.kafka.client import Client
 from streamkit.connectors.kafka.decoding import TopicDecoder
 from streamkit.connectors.kafka.fetcher import Fetched, Fetcher
@@ -28,7 +29,7 @@ from streamkit.transform.stage import Transform
 log = logging.getLogger(__name__)
 
 FETCH_BYTES = 16 << 20
-"""Shared by all partitions that this process reads."""
+"""The size of one round of fetches, which all partitions that this process reads share."""
 WAIT_MS = 200
 _LEADER_SECONDS = 0.8
 _PER_POLL = ("offsets", "memory", "decoder")
@@ -48,6 +49,7 @@ class SourceContext:
     """How many tasks this process runs."""
     highs: dict[Partition, int] = field(default_factory=dict)
     """Each partition's high watermark, as last seen."""
+    backpressure: Backpressure = field(default_factory=Backpressure)
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ their transformed records together with its own positions, which it keeps as tas
 Each forwarder has a partition, or channel, to each task. So a task can align its N channels by time, as it would the
 source's partitions, and results do not depend on which forwarder is faster. Every commit of a forwarder sends a parcel
 down each of its channels: an Arrow stream, cut into messages, whose metadata says how far the source has been read.
+A forwarder waits while a task is far behind; see `backpressure`.
 """
 
 import json
@@ -32,6 +33,7 @@ from streamkit.connectors.kafka.fetcher import Fetched, Fetcher
 from streamkit.connectors.kafka.prefetch import Polled
 from streamkit.connectors.kafka.producer import Batches, batches_for
 from streamkit.connectors.kafka.reader import FETCH_BYTES, WAIT_MS, PartitionReader, SourceContext
+from streamkit.connectors.kafka.settings import repartition_topic
 from streamkit.connectors.kafka.store import KafkaStore
 from streamkit.connectors.kafka.subscription import TopicPositions
 from streamkit.connectors.kafka.wire import Partition
@@ -49,11 +51,9 @@ SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes":
 _ENTRY, _VERSION = "forwarder", 1
 _LAST_PIECE = b"end"
 _PAUSE_SECONDS = 0.25
+_PARCELS_UNCHECKED = 16
+"""A forwarder sends so many parcels between two looks at whether its channels are full."""
 _RESET = "begin anew with `streamkit reset`"
-
-
-def topic_name(pipeline_name: str) -> str:
-    return f"{pipeline_name}.repartition"
 
 
 def _forwarder_of(partition: Partition, tasks: int) -> int:
@@ -118,7 +118,7 @@ class Forwarder:
         async with store.take(self._tasks + self._number) as transaction:
             entry = (await transaction.load()).get(_ENTRY)
             with Client(store.cluster) as client:
-                topic = await internal_topic(client, topic_name(store.pipeline), self._tasks**2, SETTINGS)
+                topic = await internal_topic(client, repartition_topic(store.pipeline), self._tasks**2, SETTINGS)
                 sent, positions, keying = unseal(entry) if entry else (0, None, None)
                 if keying not in (None, _keying(self._shared)):  # A task without records accepts any key and time.
                     raise UsageError(f"records were forwarded under another key or time; change that back, or {_RESET}")
@@ -126,18 +126,21 @@ class Forwarder:
                 start = await subscription.resume(client, start)
                 self.reader = reader = PartitionReader(self._shared, client, start, self._owns, drain=False)
                 polled = Polled(None, subscription.place(), reader.positions(), 0, 0, False, False)
+                channels = [channels_of(store.pipeline, task, self._tasks)[self._number] for task in range(self._tasks)]
                 while True:
                     if polled.positions != positions:
                         positions = polled.positions
-                        batches = await anyio.to_thread.run_sync(self._parcels, topic, sent, polled)
+                        batches = await anyio.to_thread.run_sync(self._parcels, topic, channels, sent, polled)
                         sent, keying = sent + 1, _keying(self._shared) if polled.rows else keying
                         entry = seal([sent, positions, keying])
                         await transaction.commit(Commit({}, {_ENTRY: entry}, positions), batches)
+                        if sent % _PARCELS_UNCHECKED == 0:
+                            await self._shared.backpressure.wait(client, channels, _piece_bytes(topic))
                     if polled.caught_up:
                         await anyio.sleep(_PAUSE_SECONDS)
                     polled = await reader.poll(FETCH_BYTES)
 
-    def _parcels(self, topic: Topic, number: int, polled: Polled) -> Batches:
+    def _parcels(self, topic: Topic, channels: list[Partition], number: int, polled: Polled) -> Batches:
         subscription = self._shared.subscription
         topics: TopicPositions = {
             name: {part: known[part] for part in ("offsets", "bases", "topic_id") if part in known}
@@ -149,17 +152,14 @@ class Forwarder:
         rows = _without_sound_texts(polled.rows) if polled.rows else pa.table({"key": pa.array([], pa.string())})
         targets = self._targets(whole(rows["key"]))
         batches: list[tuple[Partition, Compressed]] = []
-        for task in range(self._tasks):
-            own, stream = (
-                rows.filter(targets == task).replace_schema_metadata({"label": label}),
-                pa.BufferOutputStream(),
-            )
-            with pa.ipc.new_stream(stream, own.schema) as writer:
+        for task, (_, partition) in enumerate(channels):
+            own = rows.filter(targets == task).replace_schema_metadata({"label": label})
+            with pa.ipc.new_stream(stream := pa.BufferOutputStream(), own.schema) as writer:
                 writer.write_table(own)
             parcel = stream.getvalue()
-            pieces = cut_at(parcel, np.r_[0 : parcel.size : min(topic.room - 64, 1 << 20), parcel.size])
+            pieces = cut_at(parcel, np.r_[0 : parcel.size : _piece_bytes(topic), parcel.size])
             keys = pa.array([None] * (len(pieces) - 1) + [_LAST_PIECE], pa.binary())
-            batches += batches_for(topic, keys, pieces, task * self._tasks + self._number)
+            batches += batches_for(topic, keys, pieces, partition)
         return batches
 
     def _targets(self, keys: Array) -> Int64s:
@@ -172,6 +172,10 @@ class Forwarder:
             targets = targets[np.maximum.accumulate(np.arange(len(targets)) * np.r_[True, present(keys)])]
         self._last_target = targets.item(-1)
         return targets[1:]
+
+
+def _piece_bytes(topic: Topic) -> int:
+    return min(topic.room - 64, 1 << 20)
 
 
 def _without_sound_texts(rows: Rows) -> Rows:
@@ -212,16 +216,23 @@ class _Channel:
 
 
 def channels_of(pipeline_name: str, task: int, tasks: int) -> list[Partition]:
-    return [(topic_name(pipeline_name), task * tasks + forwarder) for forwarder in range(tasks)]
+    return [(repartition_topic(pipeline_name), task * tasks + forwarder) for forwarder in range(tasks)]
 
 
-async def start_in_channels(client: Client, channels: list[Partition], stored: Positions | None) -> Positions:
-    """A task's checked positions. A skip of -1 marks a channel of which no parcel has been read."""
+async def start_in_channels(
+    client: Client, channels: list[Partition], stored: Positions | None, peek: Callable[[], Awaitable[Positions | None]]
+) -> Positions:
+    """A task's checked positions. A skip of -1 marks a channel of which no parcel has been read.
+
+    `peek` gives the positions that are stored now, which may be those of the task's next owner.
+    """
     name = channels[0][0]
     await internal_topic(client, name, len(channels) ** 2, SETTINGS)
     firsts, ends = await client.offsets(channels, EARLIEST), await client.offsets(channels, LATEST)
     start = stored or {"channels": [[firsts[each], -1] for each in channels], "untouched": True}
     if not all(firsts[each] <= at <= ends[each] for each, (at, _) in zip(channels, start["channels"], strict=True)):
+        if await peek() != stored:
+            raise TaskLostError("another replica has taken the task")
         raise StreamkitError(f"the topic {name} has lost records that were not yet summarized; {_RESET}")
     return start
 
@@ -275,6 +286,7 @@ class ChannelReader:
             raise TaskLostError("partition {1} of {0} was cut".format(*error.partition)) from None
         rows, caught_up = await anyio.to_thread.run_sync(self._align, fetches, self._ends)
         self._untouched &= not rows
+        self._shared.backpressure.polled(took_records=bool(rows), caught_up=caught_up)
         place = subscription.place(*(channel.upstream for channel in channels.values() if channel.upstream))
         size = sum(fetched.size for fetched in fetches.values())
         return Polled(rows, place, self.positions(), size, self.lag(), caught_up, caught_up and self._drain)

@@ -6,11 +6,11 @@ import anyio
 import pyarrow as pa
 
 from streamkit.api import SECOND, StreamkitError, TaskLostError
-from streamkit.connectors.kafka import repartition, state
+from streamkit.connectors.kafka import state
 from streamkit.connectors.kafka.admin import internal_topic
 from streamkit.connectors.kafka.client import Client, Cluster
 from streamkit.connectors.kafka.producer import ProducerLostError, batches_for, producing
-from streamkit.connectors.kafka.settings import KafkaSource
+from streamkit.connectors.kafka.settings import KafkaSource, repartition_topic, state_topic
 from streamkit.connectors.kafka.store import transactional_id
 from streamkit.connectors.kafka.wire import requests
 from streamkit.connectors.kafka.wire.errors import UnavailableError
@@ -25,7 +25,7 @@ async def forget(settings: KafkaSource, name: str, *, shared: bool, in_topic: bo
             try:
                 await _empty_state(client, name)
                 if settings.repartition:
-                    await _empty_repartition_topic(client, name)
+                    await client.cluster.retry(lambda: _delete_records(client, repartition_topic(name)))
             except (ProducerLostError, TaskLostError) as error:
                 raise StreamkitError(f"the reset did not finish: {error}; run it again") from None
         with suppress(UnavailableError, StreamkitError):  # The group's offsets are only a copy.
@@ -42,7 +42,7 @@ async def _require_stopped(client: Client, group: str, session_seconds: float) -
 
 async def _empty_state(client: Client, pipeline_name: str) -> None:
     """The topic stays, so it keeps its settings, and a reset needs no more permissions than a run does."""
-    name = state.topic_name(pipeline_name)
+    name = state_topic(pipeline_name)
     if not await client.cluster.retry(lambda: client.topic(name)):
         return
     topic = await internal_topic(client, name, 1, state.SETTINGS)
@@ -52,14 +52,6 @@ async def _empty_state(client: Client, pipeline_name: str) -> None:
                 await producer.transact(batches_for(topic, pa.array(keys), pa.nulls(len(keys), pa.binary()), task))
 
 
-async def _empty_repartition_topic(client: Client, pipeline_name: str) -> None:
-    name = repartition.topic_name(pipeline_name)
-
-    async def attempt() -> None:
-        found = await client.topic(name)
-        for address, led in (
-            await client.by_leader((name, n) for n in range(len(found.leaders) if found else 0))
-        ).items():
-            await client.ask(address, requests.delete_records(dict.fromkeys(led, requests.LATEST)))
-
-    await client.cluster.retry(attempt)
+async def _delete_records(client: Client, name: str) -> None:
+    if found := await client.topic(name):
+        await client.delete_records({(name, number): requests.LATEST for number in range(len(found.leaders))})

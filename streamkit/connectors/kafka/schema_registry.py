@@ -1,7 +1,6 @@
 """Fetches schemas from a Schema Registry. An outage is waited out: it never costs a record."""
 
 import base64
-import logging
 import re
 import uuid
 from collections.abc import Collection
@@ -12,13 +11,13 @@ import anyio
 import msgspec
 
 from streamkit.api import StreamkitError
+from streamkit.connectors.kafka.outages import Server
 from streamkit.connectors.kafka.settings import SchemaRegistry
 from streamkit.connectors.kafka.wire.errors import UnavailableError
-from streamkit.connectors.kafka.wire.tls import HttpServer, tls_context
+from streamkit.connectors.kafka.wire.tls import HttpClient, tls_context
 
-log = logging.getLogger(__name__)
-
-FIRST_WAIT, LONGEST_WAIT = 0.25, 10.0
+REPLICATION_SECONDS = 0.25
+"""A replica of the registry may not have heard of a new schema yet, so it is asked again after this time."""
 _ABSENT_SECONDS = 60
 _LAST_ID = 2**31 - 1
 """The registry takes a larger id for a wrong address."""
@@ -64,19 +63,14 @@ class _Reply(msgspec.Struct):
 class RegistryClient:
     """Fetches each schema once, with its references."""
 
-    def __init__(self, settings: SchemaRegistry) -> None:
+    def __init__(self, settings: SchemaRegistry, *, patient: bool) -> None:
         self._url, self._authorization = settings.url, _authorization(settings)
+        self.server = Server(f"the schema registry at {self._url}", patient=patient)
         context = tls_context("schema_registry", settings.ca, settings.cert, settings.key)
-        self._server = HttpServer(f"the schema registry at {self._url}", context, "schema_registry.ca")
+        self._http = HttpClient(self.server.name, context, "schema_registry.ca")
         self._schemas: dict[SchemaId, Schema] = {}
         self._absent: dict[SchemaId, float] = {}
         """Until when each id that the registry did not have is not asked for again."""
-        self._waiting = 0
-
-    @property
-    def ready(self) -> bool:
-        """False while records wait for a registry that is not answering."""
-        return not self._waiting
 
     async def schemas(self, ids: Collection[SchemaId]) -> dict[SchemaId, Schema]:
         """Those of the schemas that the registry has. Raises `StreamkitError` if it refuses access."""
@@ -84,7 +78,7 @@ class RegistryClient:
         self._absent = {schema: until for schema, until in self._absent.items() if until > now}
         asked = sorted(set(ids) - self._schemas.keys() - self._absent.keys())
         if absent := [schema for schema in asked if not await self._fetch(schema)]:
-            await anyio.sleep(FIRST_WAIT)  # A replica of the registry may not have heard of a new schema yet.
+            await anyio.sleep(REPLICATION_SECONDS)
             for schema in absent:
                 if not await self._fetch(schema):
                     self._absent[schema] = anyio.current_time() + _ABSENT_SECONDS
@@ -119,27 +113,15 @@ class RegistryClient:
                     texts[reference.name] = inner.schema
 
     async def _get(self, path: str) -> _Reply | None:
-        wait, failed = FIRST_WAIT, False
-        try:
-            while True:
-                try:
-                    return await self._ask(path)
-                except UnavailableError as outage:
-                    log.warning("%s. Trying again.", outage)
-                    self._waiting += not failed
-                    failed = True
-                await anyio.sleep(wait)
-                wait = min(2 * wait, LONGEST_WAIT)
-        finally:
-            self._waiting -= failed
+        return await self.server.retry(lambda: self._ask(path))
 
     async def _ask(self, path: str) -> _Reply | None:
         """`None` only if the registry itself says that it has no such schema."""
         accept = "application/vnd.schemaregistry.v1+json, */*"
-        status, body = await self._server.ask(self._url + path, accept, self._authorization)
+        status, body = await self._http.ask(self._url + path, accept, self._authorization)
         if status in (401, 403):
             hint = "check its username and password, or its token"
-            raise StreamkitError(f"{self._server.name} refuses access (status {status}); {hint}")
+            raise StreamkitError(f"{self.server.name} refuses access (status {status}); {hint}")
         try:
             if status == 200:
                 return msgspec.json.decode(body, type=_Reply)
@@ -152,10 +134,7 @@ class RegistryClient:
             # may answer alike, so the registry has to show itself on a route that all have.
             await self._ask(f"/schemas/ids/{_LAST_ID}")
             return None
-        hint = "; is the url right?" if status < 500 else ""
-        raise UnavailableError(
-            f"{self._server.name} is not answering: status {status}, and no schema in the reply{hint}"
-        )
+        raise UnavailableError(f"its reply has the status {status}, and no schema")
 
 
 def _authorization(settings: SchemaRegistry) -> str | None:

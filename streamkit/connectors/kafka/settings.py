@@ -15,6 +15,14 @@ KAFKA_TOPIC = "kafka.topic"
 _ADDRESS = re.compile(r"(?P<host>\w[\w-]{0,62}(\.[\w-]{1,63})*\.?|\[[0-9a-fA-F:.]+\])(:(?P<port>[0-9]{1,5}))?")
 
 
+def state_topic(pipeline_name: str) -> str:
+    return f"{pipeline_name}.state"
+
+
+def repartition_topic(pipeline_name: str) -> str:
+    return f"{pipeline_name}.repartition"
+
+
 def _servers(given: Any) -> str:
     """Gives each list of servers one spelling. The message quotes nothing, since a URL may hold a password."""
     listed = given if isinstance(given, list) else [given]

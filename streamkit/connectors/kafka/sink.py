@@ -1,8 +1,8 @@
 """Writes results to a topic outside any transaction, and reads a topic's results back."""
 
 import math
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import AsyncExitStack, aclosing
 from typing import Self
 
 import anyio
@@ -74,28 +74,19 @@ class KafkaWriter:
 
 def read_back(settings: KafkaSink) -> Iterator[bytes]:
     """The messages that were committed when it began. A key's results lie in one partition, and so come in order."""
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(_connected(settings)) as client:
-        fetches = _committed(client, settings.topic)
-        while (values := portal.call(_next, fetches)) is not None:
+    fetches = _committed(settings)
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(aclosing(fetches)):
+        while (values := portal.call(lambda: anext(fetches, None))) is not None:
             yield from values
 
 
-@asynccontextmanager
-async def _connected(settings: KafkaSink) -> AsyncIterator[Client]:
+async def _committed(settings: KafkaSink) -> AsyncGenerator[list[bytes], None]:
     with Client(Cluster(settings, patient=False)) as client:
-        yield client
-
-
-async def _next(fetches: AsyncIterator[list[bytes]]) -> list[bytes] | None:
-    return await anext(fetches, None)
-
-
-async def _committed(client: Client, topic: str) -> AsyncIterator[list[bytes]]:
-    partitions = [(topic, number) for number in range(await source_partitions(client, topic))]
-    # The high watermark covers every commit so far, even one that lies behind another task's open transaction.
-    for partition, end in sorted((await client.offsets(partitions, LATEST)).items()):
-        try:
-            async for values in values_committed_before(client, partition, end):
-                yield values
-        except OutOfRangeError:
-            raise StreamkitError(f"retention deleted part of {topic} while it was read; try again") from None
+        partitions = [(settings.topic, number) for number in range(await source_partitions(client, settings.topic))]
+        # The high watermark covers every commit so far, even one that lies behind another task's open transaction.
+        for partition, end in sorted((await client.offsets(partitions, LATEST)).items()):
+            try:
+                async for values in values_committed_before(client, partition, end):
+                    yield values
+            except OutOfRangeError:
+                raise StreamkitError(f"retention deleted part of {partition[0]} while it was read; try again") from None

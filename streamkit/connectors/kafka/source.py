@@ -43,14 +43,9 @@ class KafkaCoordinator(Coordinator):
         """Whether the group's offsets need a request of their own, since no transaction stores them."""
         self._by_partition = KAFKA_KEY in plan.transform.key and not settings.repartition
         self._subscription = Subscription(settings, own_topics, skip_gap=context.skip_gap)
-        self._registry = RegistryClient(settings.schema_registry) if settings.schema_registry else None
+        registry = RegistryClient(given, patient=not self._drain) if (given := settings.schema_registry) else None
         self._shared = SourceContext(
-            settings,
-            plan.transform,
-            plan.named_format,
-            self._subscription,
-            self._registry,
-            lambda: len(self._own or [0]),
+            settings, plan.transform, plan.named_format, self._subscription, registry, lambda: len(self._own or [0])
         )
         self._member: Member | None = None
         self._own: frozenset[int] | None = None
@@ -67,7 +62,11 @@ class KafkaCoordinator(Coordinator):
     @property
     def ready(self) -> bool:
         begun = self._own is not None and all(forwarder.reader for forwarder, _ in self._forwarders.values())
-        return begun and self.cluster.ready and (self._registry is None or self._registry.ready)
+        return begun and self.cluster.answered and not (self.cluster.failing or self._awaits_schemas)
+
+    @property
+    def _awaits_schemas(self) -> bool:
+        return bool(self._shared.registry and self._shared.registry.server.failing)
 
     def tasks(self) -> int:
         if self._by_partition:
@@ -147,7 +146,7 @@ class KafkaCoordinator(Coordinator):
                     assigned=self._assign,
                 )
                 self._spawn(self._member.run())
-            if self._registry and not self._registry.ready:  # No reader is fetching, and yet the lag grows.
+            if self._awaits_schemas or self._shared.backpressure.waiting:  # Nothing is fetched, and yet the lag grows.
                 with anyio.move_on_after(_WATCH_SECONDS):
                     self._shared.highs.update(await client.offsets(subscription.partitions(), requests.LATEST))
             await self._follow_commits(client)
@@ -163,23 +162,27 @@ class KafkaCoordinator(Coordinator):
             self._committed_offsets |= self._subscription.offsets(positions)
 
     async def _follow_commits(self, client: Client) -> None:
-        """Frees the internal topic up to the committed offsets, or copies them for lag tools. It may fail."""
+        """Frees the internal topic up to the committed offsets, or copies them for lag tools.
+
+        What fails, as during an election or a rebalance, is tried again at the next call.
+        """
         offsets, self._committed_offsets = self._committed_offsets, {}
         with suppress(UnavailableError):
             if self._settings.repartition:
-                for address, led in (await client.by_leader(offsets)).items():
-                    await client.ask(address, requests.delete_records({each: offsets[each] for each in led}))
-            elif offsets:
-                await self._copy_offsets(client, offsets)
+                await client.delete_records(offsets)
+                return
+            offsets = {p: at for p, at in offsets.items() if (p[1] if self._by_partition else 0) in (self._own or ())}
+            if not offsets or await self._copy_offsets(client, offsets):
+                return
+        self._committed_offsets = offsets | self._committed_offsets
 
-    async def _copy_offsets(self, client: Client, offsets: dict[Partition, int]) -> None:
-        """A copy that the group refuses, as during a rebalance, is made again while its task stays here."""
-        own = {p: offset for p, offset in offsets.items() if (p[1] if self._by_partition else 0) in (self._own or ())}
+    async def _copy_offsets(self, client: Client, offsets: dict[Partition, int]) -> bool:
+        """Tells whether they are done with. Only a member of the group can expect a later attempt to succeed."""
         generation, member = self._member.identity if self._member else (-1, "")
-        request = requests.commit_offsets(self._name, generation, member, own)
+        request = requests.commit_offsets(self._name, generation, member, offsets)
         with suppress(RefusedError):
-            if own and not await client.ask_coordinator(self._name, request) and self._member:
-                self._committed_offsets = own | self._committed_offsets
+            return await client.ask_coordinator(self._name, request) or not self._member
+        return True
 
     @asynccontextmanager
     async def open(self, task: int, positions: Positions | None) -> AsyncIterator[Prefetcher]:
@@ -191,10 +194,8 @@ class KafkaCoordinator(Coordinator):
             several = task == 0 and (self._by_partition or self._settings.repartition)
             stamp = (lambda known: known | {"tasks": self.tasks()}) if several else dict
             with closing(Prefetcher(poller, self._shared.plan, stamp, partial(self._committed, task))) as reader:
-                if positions and self._copies_offsets:  # The last owner may have ended before it made its copy.
-                    self._committed_offsets |= self._subscription.offsets(reader.start)
-                if positions and task == 0:
-                    self._first_task = reader.start
+                if positions:  # The last owner may have ended before it followed its last commit.
+                    self._committed(task, reader.start)
                 yield reader
 
     async def _await_first_task(self) -> None:
@@ -239,7 +240,7 @@ class KafkaCoordinator(Coordinator):
     async def _open_channels(self, client: Client, task: int, positions: Positions | None) -> Poller:
         """A forwarder begins once its task's state has been accepted, and outlives the task's drain for the others."""
         channels = repartition.channels_of(self._name, task, self.tasks())
-        start = await repartition.start_in_channels(client, channels, positions)
+        start = await repartition.start_in_channels(client, channels, positions, partial(self.peer_positions, task))
         if task not in (self._own or ()):
             await anyio.sleep_forever()  # It was revoked meanwhile, and the runner is about to cancel it.
         if task not in self._forwarders:

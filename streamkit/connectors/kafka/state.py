@@ -17,7 +17,7 @@ from hashlib import blake2b
 
 from streamkit.api import StreamkitError, TaskLostError
 from streamkit.connectors.kafka.client import Client
-from streamkit.connectors.kafka.fetcher import read_up_to
+from streamkit.connectors.kafka.fetcher import fetches_up_to
 from streamkit.connectors.kafka.wire import Partition
 from streamkit.connectors.kafka.wire.requests import LATEST, OutOfRangeError
 
@@ -31,10 +31,6 @@ _PIECE_BYTES = 500_000
 _MANIFEST_PARTS, _DIGEST_BYTES = 64, 8
 
 
-def topic_name(pipeline_name: str) -> str:
-    return f"{pipeline_name}.state"
-
-
 async def read_latest(client: Client, partition: Partition, prefix: bytes = b"") -> tuple[dict[bytes, bytes], int]:
     """The latest message of each key with this prefix, and the offset up to which the partition was read.
 
@@ -43,7 +39,7 @@ async def read_latest(client: Client, partition: Partition, prefix: bytes = b"")
     end = (await client.offsets([partition], LATEST))[partition]
     latest: dict[bytes, bytes] = {}
     try:
-        async for messages in read_up_to(client, partition, end):
+        async for messages, *_ in fetches_up_to(client, partition, end):
             for key, value in zip(messages.keys.to_pylist(), messages.values.to_pylist(), strict=True):
                 if key is None or not _KEY.fullmatch(key):
                     cause = f"the topic {partition[0]} holds messages that are not streamkit's"

@@ -13,6 +13,7 @@ from streamkit.connectors.kafka.admin import Topic, internal_topic, output_topic
 from streamkit.connectors.kafka.client import Client, Cluster
 from streamkit.connectors.kafka.messages import as_messages
 from streamkit.connectors.kafka.producer import Batches, Producer, ProducerLostError, batches_for, producing
+from streamkit.connectors.kafka.settings import state_topic
 from streamkit.connectors.kafka.wire import Partition
 
 
@@ -44,7 +45,7 @@ class KafkaStore(Store):
         offsets: Callable[[Positions], Mapping[Partition, int]],
     ) -> None:
         self.cluster, self.pipeline, self.outputs, self.offsets = cluster, pipeline, outputs, offsets
-        self._tasks, self._name = tasks, state.topic_name(pipeline)
+        self._tasks, self._name = tasks, state_topic(pipeline)
         self._preparing = anyio.Lock()
         self._secured = False
 

@@ -19,17 +19,15 @@ REGISTRY = registry_of(Recorder, PointRecorder)
 REGISTRY.add(connector, "streamkit-summaries")
 
 
-def reader(registry=None, kafka=None, kind=None, **sections):
+def reader(registry=None, kafka=None, kind=None, patient=True, **sections):
     """Gives the function that reads some messages' values. `kind` is their format."""
     source = {"kafka": {"servers": "127.0.0.1:1", "topic": "in", "schema_registry": registry, **(kafka or {})}}
     pipeline = build(
         {"name": "n", "source": source, "summaries": VALUES, **sections}, Path("a.yaml"), registry=REGISTRY
     )
     settings, plan = pipeline.source.connector.settings, pipeline.transform
-    decoder, client = (
-        TopicDecoder(settings, plan.request("in"), kind),
-        registry and RegistryClient(settings.schema_registry),
-    )
+    decoder = TopicDecoder(settings, plan.request("in"), kind)
+    client = registry and RegistryClient(settings.schema_registry, patient=patient)
 
     async def read(*values, keys=None):
         offsets = np.arange(len(values))

@@ -89,7 +89,18 @@ async def test_a_frame_without_a_registry_names_the_setting():
 async def test_an_outage_is_waited_out_and_rejects_nothing(registry, caplog):
     registry.faults = [None, (503, "busy"), (500, '{"error_code": 50001}'), (404, "<html>"), (200, "<html>"), (429, "")]
     found = await reader(registry.url)(writer(registry, READING)({"v": 1}))
-    assert (found.values, found.rejected, caplog.text.count("Trying again")) == ([1], [], 6)
+    assert (found.values, found.rejected, caplog.text.count("cannot reach the schema registry")) == ([1], [], 1)
+
+
+async def test_a_drain_ends_if_the_registry_has_never_answered_and_waits_once_it_has(registry):
+    read = reader(registry.url, patient=False)
+    first, second = (writer(registry, record_of(v=kind))({"v": 1}) for kind in ("int", "long"))
+    registry.faults = [(404, "<html>")]
+    with pytest.raises(StreamkitError, match=r"cannot reach the schema registry .* 404.*check the address"):
+        await read(first)
+    await read(first)
+    registry.faults = [None] * 3
+    assert (await read(second)).values == [1]
 
 
 async def test_a_registry_without_guids_is_told_from_a_proxy_whose_registry_is_down(registry):

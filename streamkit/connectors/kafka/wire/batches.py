@@ -123,10 +123,8 @@ def unpack(
             size += len(payload)
             stamp = (batch.max_time, 0) if batch.attributes & _APPEND_TIME else (batch.first_time, 1)
             rows.append((len(payload), batch.records, batch.base, *stamp))
-        stop, producer = (
-            batch.base + batch.last_delta + 1,
-            batch.producer if batch.attributes & _TRANSACTIONAL else None,
-        )
+        stop = batch.base + batch.last_delta + 1
+        producer = batch.producer if batch.attributes & _TRANSACTIONAL else None
         spans.append(Span(batch.base, stop, producer, bool(batch.attributes & _CONTROL)))
         after = max(after, stop)
     return Unpacked(_columns(b"".join(payloads), rows, position, schema_headers), after, size, whole, spans)

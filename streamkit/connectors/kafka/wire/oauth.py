@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from streamkit.api import StreamkitError
 from streamkit.connectors.kafka.settings import Sasl
 from streamkit.connectors.kafka.wire.errors import UnavailableError
-from streamkit.connectors.kafka.wire.tls import HttpServer, tls_context
+from streamkit.connectors.kafka.wire.tls import HttpClient, tls_context
 
 _RENEW_AFTER, _USE_UNTIL = 0.5, 0.9
 """Shares of a token's life. Between them it still serves if the token server is down."""
@@ -48,7 +48,7 @@ class TokenSource:
     def __init__(self, sasl: Sasl) -> None:
         assert sasl.token_url and sasl.client_id and sasl.client_secret
         self._url = sasl.token_url
-        self._server = HttpServer(f"the token server at {self._url}", tls_context("sasl", sasl.ca), "sasl.ca")
+        self._http = HttpClient(f"the token server at {self._url}", tls_context("sasl", sasl.ca), "sasl.ca")
         login = f"{quote_plus(sasl.client_id)}:{quote_plus(sasl.client_secret.get_secret_value())}"
         self._authorization = "Basic " + base64.b64encode(login.encode()).decode()
         self._form = urlencode({"grant_type": "client_credentials"} | ({"scope": sasl.scope} if sasl.scope else {}))
@@ -60,22 +60,22 @@ class TokenSource:
             if self._token is None or anyio.current_time() >= self._token.renew_at:
                 try:
                     self._token = await self._fetch()
-                except UnavailableError:
+                except UnavailableError as error:
                     if self._token is None or (now := anyio.current_time()) >= self._token.use_until:
-                        raise
+                        raise UnavailableError(f"{self._http.name} is not answering: {error}") from None
                     self._token = self._token._replace(renew_at=(now + self._token.use_until) / 2)
             return self._token
 
     async def _fetch(self) -> Token:
         """No message quotes the reply, since a server may repeat the request in it."""
         began, reply = anyio.current_time(), _Reply()
-        status, body = await self._server.ask(self._url, "application/json", self._authorization, self._form.encode())
+        status, body = await self._http.ask(self._url, "application/json", self._authorization, self._form.encode())
         with suppress(ValueError, msgspec.DecodeError):
             reply = msgspec.json.decode(body, type=_Reply, strict=False)  # Some servers quote `expires_in`.
         if status == 200 and re.fullmatch(r"[!-~]+", reply.access_token):
             life = reply.expires_in or _UNSTATED_SECONDS
             return Token(SecretStr(reply.access_token), began + _RENEW_AFTER * life, began + _USE_UNTIL * life)
         if status >= 500 or status in (408, 429):
-            raise UnavailableError(f"{self._server.name} is not answering: status {status}")
+            raise UnavailableError(f"status {status}")
         hint = _REFUSALS.get("invalid_client" if status == 401 else reply.error, "check sasl.token_url and its client")
-        raise StreamkitError(f"{self._server.name} gave no token (status {status}); {hint}")
+        raise StreamkitError(f"{self._http.name} gave no token (status {status}); {hint}")

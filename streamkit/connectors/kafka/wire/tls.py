@@ -58,8 +58,8 @@ def distrust(error: ssl.SSLCertVerificationError, ca_setting: str) -> str:
     return f"has a certificate that is not trusted ({error.verify_message.rstrip('.')}); {hint}"
 
 
-class HttpServer:
-    """A server that is asked over HTTP or HTTPS. `name` is what messages call it."""
+class HttpClient:
+    """Asks one server over HTTP or HTTPS. `name` is what messages call that server."""
 
     def __init__(self, name: str, context: ssl.SSLContext, ca_setting: str) -> None:
         self.name, self._ca_setting = name, ca_setting
@@ -86,4 +86,4 @@ class HttpServer:
             reason = getattr(error, "reason", error)
             if isinstance(reason, ssl.SSLCertVerificationError):
                 raise StreamkitError(f"{self.name} {distrust(reason, self._ca_setting)}") from None
-            raise UnavailableError(f"{self.name} is not answering: {reason}") from None
+            raise UnavailableError(str(reason)) from None
