@@ -11,7 +11,7 @@ from streamkit.windows import format_size
 
 ENTRY = "checkpoint"
 VERSION = 2
-"""Of all a task's entries. A release refuses a higher one, and the engine migrates version 1."""
+"""The version of all of a task's entries. A release refuses a higher one, and the engine migrates version 1."""
 
 
 class Checkpoint(NamedTuple):
@@ -41,7 +41,7 @@ class Checkpoint(NamedTuple):
             return cls(content["positions"], content["records"], fruitless)
         # With no record committed, a pipeline may still be mended. But an unbounded source may have begun at its end,
         # and may have other tasks that did commit records, so its positions and its division into tasks must stand.
-        if not content.get("unbounded", "topic" in then["source"]):  # release 0.1.0 did not store it
+        if not content.get("unbounded", "topic" in then["source"]):  # Release 0.1.0 did not store this.
             return new
         partitioned = {pipeline.source.connector.partitioned_by(named(side["key"])) for side in (then, now)}
         if then["source"] != now["source"] or len(partitioned) > 1:

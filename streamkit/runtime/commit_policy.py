@@ -12,7 +12,7 @@ from streamkit.output import to_json
 _OUTPUT_BYTES = 16 * 2**20, 64 * 2**20
 """The range of the limit on output that waits for a commit, over all tasks. It bounds memory and transactions."""
 _OUTPUT_TO_STATE = 4
-"""More output may gather where a commit stores much, or storing would outweigh the work."""
+"""The output may grow to so many times the state that a commit stores, or storing would outweigh the work."""
 _LEAST_OUTPUT_BYTES = 2**20
 _READ_BYTES = 2**16, 2**24
 _FIRST_READ_BYTES = 2**20
@@ -32,9 +32,11 @@ class CommitPolicy:
         self._longest_pause = min(_PAUSE_SECONDS[1], self._shortest, pipeline.idle / SECOND / 4)
         self._sink_wait = pipeline.sink.connector.commit_seconds
         self._lately_in = self._lately_out = 0
+        """The bytes of recent input and of its output. Both are halved now and then, so that old polls fade."""
         self._output_limit = _OUTPUT_BYTES[0]
         self._max_state = pipeline.max_state
         self._input = self._output = self._stored = 0
+        """The bytes of input and output since the last commit, and the bytes of state that it stored."""
         self._begun, self._wait = -math.inf, 0.0
 
     @property
@@ -72,7 +74,10 @@ class CommitPolicy:
 
     @property
     def full(self) -> bool:
-        """The size of the state is known only at a commit, so the input between two is kept well below its limit."""
+        """Whether so much output or input has gathered that a commit cannot wait.
+
+        The size of the state is known only at a commit, so the input between two is kept well below `max_state`.
+        """
         most = min(max(_INPUT_BYTES, self._stored), self._max_state // 4)
         return self._output >= self._output_limit or self._input > most
 

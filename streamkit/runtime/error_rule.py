@@ -67,7 +67,7 @@ class ErrorRule:
         self._tasks = {task: self._tasks.get(task) for task in tasks}
 
     def restore(self, task: int, records: int, fruitless: dict[str, int]) -> None:
-        """Goes back to a task's last commit, at which it had read `records`, and `fruitless` gave what it does now."""
+        """Goes back to a task's last commit. `records` and `fruitless` are those of its checkpoint."""
         if self._mode == "bounded":  # Nothing is committed before the end, so an all-empty field loses nothing.
             self._committed, self._causes, self._examples, fruitless = {}, Counter(), {}, {}
         self._unproven = set(fruitless) if self._unproven is None else self._unproven & set(fruitless)
@@ -109,7 +109,7 @@ class ErrorRule:
             view.filtered += output.filtered
             by_summary = Counter(line["summary"] for line in rejected)
             for name in self._unproven:
-                # An unreadable record might not have passed `where`. A few among many that do not prove nothing.
+                # Where `where` filters out most records, it might have filtered out the unreadable ones too.
                 unreadable = 0 if view.filtered[name] > len(rejected) else by_summary[None]
                 view.fruitless[name] += unreadable + (
                     max(0, output.records - output.filtered[name] - by_summary[None])
@@ -159,7 +159,10 @@ class ErrorRule:
         return sum(view.fruitless[name] for view in self._views())
 
     def _useless(self, least: int) -> str | None:
-        """A summary that stops the run. Beside a working one it does so only in the first drain: its field may come."""
+        """A summary that could use none of at least so many records, and that therefore stops the run.
+
+        Beside a summary that works, it does so only in the first drain, since a service may yet see its field.
+        """
         first_drain = self._mode == "drain" and not any(view.earlier for view in self._views())
         judged = sorted(self._unproven or ()) if self.took_nothing or first_drain else []
         return next((name for name in judged if self._fruitless(name) >= least), None)

@@ -45,8 +45,9 @@ class Runner:
         dask: str | None = None,
     ) -> None:
         self._cluster = None if dask is None else partial(_cluster_run(pipeline), address=dask)
-        self.pipeline, self._context = pipeline, pipeline.context(drain=drain, skip_gap=skip_gap)
-        """Once the run has begun, the pipeline has numbers in place of `scale: auto`."""
+        self.pipeline = pipeline
+        """Once the run has begun, it has numbers in place of `scale: auto`."""
+        self._context = pipeline.context(drain=drain, skip_gap=skip_gap)
         self._progress, self._executor = progress, executor
         self._monitor = Monitor(pipeline, live=not pipeline.bounded)
         self._starting: anyio.CancelScope | None = None
@@ -83,7 +84,7 @@ class Runner:
                 stack.callback(connector.close)
             pool = Pool(pipeline) if self._executor or self._cluster else stack.enter_context(Pool(pipeline))
             local = None
-            if not (pipeline.bounded or context.state_holder):  # its lock comes first, before any output is touched
+            if not (pipeline.bounded or context.state_holder):  # The lock is taken before any output is touched.
                 local = stack.enter_context(LocalStore(context.state_folder, pipeline.registry.sinks))
             source = await stack.enter_async_context(
                 context.source.connect(context) or nullcontext(_read_by_splits(context))
@@ -126,7 +127,7 @@ class Runner:
 
 def _cluster_run(pipeline: Pipeline) -> Callable[..., Awaitable[None]]:
     if not pipeline.bounded:
-        raise UsageError("--dask is for a plain run over finished files; a live pipeline scales out by replicas")
+        raise UsageError("--dask is for a bounded run over files; an unbounded one scales out by replicas")
     if not all(map(find_spec, ("dask", "distributed", "pandas", "cryptography"))):
         raise UsageError("--dask needs Dask; install it with `pip install 'streamkit-summaries[dask]'`")
     from streamkit.runtime.cluster.run import run_on_cluster

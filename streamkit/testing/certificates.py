@@ -29,7 +29,7 @@ def certificates_hold(subject: Subject) -> None:
 
 
 def lower_bounds_are_below_the_best(subject: Subject) -> None:
-    """Held against the author's `best_error` on many short streams, in blocks of every size."""
+    """They are held against the author's `best_error` on many short streams, in blocks of every size."""
     assert subject.best_error
     for name, stream in subject.streams(4 * _FEW):
         for start, block in enumerate((2, 3, 5, None)):
@@ -47,7 +47,7 @@ def ratio_is_as_promised(subject: Subject) -> None:
 
 
 def merged_summarizers_stand_for_both(subject: Subject) -> None:
-    """With parts that are empty, short and long. The later one stays as it is, and the whole can go on."""
+    """The parts are empty, short and long. The later one must stay as it is, and the whole must be able to go on."""
 
     def cases() -> Iterator[Case]:
         for name, records in subject.streams():
@@ -57,12 +57,12 @@ def merged_summarizers_stand_for_both(subject: Subject) -> None:
                 _merge(run, later, records.slice(end), name)
                 yield f"{name}, merged at {cut}", run.summary(), records
 
-    with suppress(UnsupportedError):  # a type may decline for some of its settings
+    with suppress(UnsupportedError):  # A type may decline for some of its settings.
         _judge(subject, cases())
 
 
 def merged_results_stand_for_all(subject: Subject) -> None:
-    """As the `merge` command does it: from written results alone."""
+    """They are merged from written results alone, as the `merge` command does it."""
 
     def cases() -> Iterator[Case]:
         for name, records in subject.streams():
@@ -120,7 +120,7 @@ def _true_error(subject: Subject, result: Result, records: Records) -> float:
     if subject.true_error:
         return subject.true_error(plain(result), records)
     declared, written = subject.kind.declared, plain(result)
-    half = len(records) // 2  # `verify` asks about any run of the records
+    half = len(records) // 2  # `verify` may ask about any run of the records.
     parts = [part for part in (records.slice(0, half), records.slice(half)) if len(part)]
     errors = np.concatenate([declared.errors(subject.settings, written, part) for part in parts])
     require(errors.shape == (len(records),), "errors must give one number for each record")

@@ -16,7 +16,7 @@ from streamkit.testing.subject import BestError, Data, Subject, TrueError
 
 @dataclass(frozen=True)
 class Check:
-    """One check of a type or metric. On a fault, calling it raises `AssertionError` or the plugin's own exception."""
+    """One check of a plugin. On a fault, calling it raises `AssertionError` or the plugin's own exception."""
 
     function: Callable[..., None]
     arguments: tuple[Any, ...]

@@ -30,13 +30,13 @@ def settings_can_be_written(subject: Subject) -> None:
     model.model_json_schema()
     written = json.loads(settings.model_dump_json(exclude_none=True))
     if isinstance(settings, PointSettings):
-        written["metric"] = settings.metric  # which need not be installed
+        written["metric"] = settings.metric  # The metric need not be installed.
     read_back = model.model_validate(written, context=installed())
     require_same(dict(read_back), dict(settings), "written settings read back changed")
 
 
 def summaries_count_their_records(subject: Subject) -> None:
-    """From none on. Each summary must also be fit for JSON, with a finite certificate."""
+    """This holds for no records too. Each summary must also be fit for JSON, with a finite certificate."""
     for name, records in subject.streams():
         run = subject.start()
         require(run.summary().count == 0, "a summary of no records must have the count 0")
@@ -200,7 +200,7 @@ def tables_have_the_declared_columns(subject: Subject) -> None:
 
 def _odd_records(subject: Subject, rng: np.random.Generator, count: int) -> Records:
     columns = {role: samples.odd_column(read, rng, count) for role, read in subject.settings.reads().items()}
-    if columns["data"].ndim == 2 and subject.data:  # the author's data knows how long a point is
+    if columns["data"].ndim == 2 and subject.data:  # Only the author's data tells how long a point is.
         width = next(subject.streams())[1].data.shape[1]
         columns["data"] = columns["data"][:, np.arange(width) % columns["data"].shape[1]]
     return subject.records(columns, rng, timed=False)

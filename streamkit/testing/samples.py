@@ -49,5 +49,5 @@ def odd_column(read: Read, rng: Generator, count: int) -> NDArray[Any]:
 
 
 def times(rng: Generator, count: int) -> NDArray[np.int64]:
-    """In order, at uneven steps, and some of them equal."""
+    """Times that ascend by uneven steps, some of which are 0."""
     return np.asarray((1_700_000_000 + rng.integers(0, 4, count).cumsum()) * SECOND, np.int64)

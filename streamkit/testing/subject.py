@@ -134,7 +134,7 @@ class Run:
 
 
 def batches(records: Records, rng: Generator, cuts: int = 6) -> list[Records]:
-    """Of uneven sizes, the first of them a single record."""
+    """Cuts the records into batches of uneven sizes, the first of which is a single record."""
     edges = np.unique([0, 1, *rng.integers(1, len(records) + 1, cuts), len(records)]).tolist()
     return [records.slice(start, stop) for start, stop in pairwise(edges)]
 

@@ -171,7 +171,7 @@ def test_what_stands_in_the_way_gets_one_message(folder, days, monkeypatch):
             run_file(file, dask=f"tls://{address}")
     with pytest.raises(UsageError, match="takes `local`, or an address"):
         run_file(file, dask="")
-    with pytest.raises(UsageError, match="plain run over finished files"):
+    with pytest.raises(UsageError, match="bounded run over files"):
         anyio.run(Runner(load(file, live=True), dask="local").run)
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(UsageError, match=r"streamkit-summaries\[dask\]"):

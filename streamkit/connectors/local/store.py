@@ -63,12 +63,12 @@ class LocalStore(Store):
 
     def commit(self, task: int, commit: Commit) -> None:
         with self._lock, _explained(self._folder):
-            _undo(self._database, self._folder, self._sink_types)  # another task's commit may just have failed
+            _undo(self._database, self._folder, self._sink_types)  # Another task's commit may just have failed.
             try:
                 self._write(commit)
                 self._store(task, commit)
             except (StreamkitError, sqlite3.Error):
-                with suppress(StreamkitError, sqlite3.Error):  # what cannot be undone now will be at the next start
+                with suppress(StreamkitError, sqlite3.Error):  # What cannot be undone now is at the next start.
                     _undo(self._database, self._folder, self._sink_types)
                 raise
             self._shrink()
@@ -148,7 +148,7 @@ def _opened(folder: Path, sink_types: SinkTypes) -> Iterator[sqlite3.Connection]
             folder.mkdir(parents=True, exist_ok=True)
             database = sqlite3.connect(folder / DATABASE, timeout=_LOCK_SECONDS, check_same_thread=False)
             stack.enter_context(closing(database))
-            database.execute("PRAGMA locking_mode = EXCLUSIVE")  # held until the process ends, however it ends
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")  # The lock lasts until the process ends.
             version = _pragma(database, "user_version")
             if version > VERSION:
                 raise _UnreadableError(
@@ -159,7 +159,7 @@ def _opened(folder: Path, sink_types: SinkTypes) -> Iterator[sqlite3.Connection]
                 database.execute(f"PRAGMA {setting}")
             if version < VERSION:
                 _upgrade(database, version)
-            if _pragma(database, "auto_vacuum") != _INCREMENTAL:  # a database of version 1 must be rebuilt for it
+            if _pragma(database, "auto_vacuum") != _INCREMENTAL:  # A database of version 1 must be rebuilt for it.
                 database.execute("VACUUM")
             _undo(database, folder, sink_types)
         yield database
@@ -170,7 +170,7 @@ def _upgrade(database: sqlite3.Connection, version: int) -> None:
         database.execute("BEGIN")
         database.execute(f"CREATE TABLE IF NOT EXISTS {_ENTRIES}")
         database.execute(f"CREATE TABLE {_JOURNAL}")
-        if version == 1:  # its notes were all of appends to files
+        if version == 1:  # Its notes were all of appends to files.
             notes = [[msgpack.encode(row)] for row in database.execute("SELECT path, start, size, head FROM appends")]
             database.executemany("INSERT INTO journal VALUES ('file', ?)", notes)
             database.execute("DROP TABLE appends")

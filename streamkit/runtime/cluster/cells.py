@@ -12,9 +12,9 @@ class Sample(NamedTuple):
     """Some random records of one chunk."""
 
     hashes: Integers
-    """Of their keys."""
+    """The hashes of their keys."""
     times: Integers
-    """All 0 in a pipeline without `time`."""
+    """They are all 0 in a pipeline without `time`."""
     weight: float
     """The bytes that each stands for."""
 

@@ -16,6 +16,7 @@ from streamkit.engine.executor import ExecutorLostError
 from streamkit.runtime.pool.wire import Reply, Request, Verb
 from streamkit.web import logs
 
+_WORKER = "streamkit.runtime.pool.worker"
 _STANDARD_ERROR = 2
 _LEAK_WARNING = "ignore:resource_tracker:UserWarning"
 """A killed worker leaves numba's semaphore behind. Newer Pythons remove it, but would say so amid the JSON log."""
@@ -39,15 +40,7 @@ class WorkerConnection:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-W",
-                    _LEAK_WARNING,
-                    "-m",
-                    "streamkit.runtime.pool.worker",
-                    str(theirs.fileno()),
-                ],
+                [sys.executable, "-P", "-W", _LEAK_WARNING, "-m", _WORKER, str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=_STANDARD_ERROR,  # What a plugin prints must not mix with the results.
                 pass_fds=[theirs.fileno()],

@@ -70,10 +70,7 @@ class Pool:
     def _least_loaded(self) -> WorkerConnection:
         alive = [worker for worker in self._workers if not worker.lost]
         # Other threads read `deaths`, so both change in one statement.
-        self._workers, self._replaced = (
-            alive,
-            self._replaced + len(self._workers) - len(alive),
-        )
+        self._workers, self._replaced = alive, self._replaced + len(self._workers) - len(alive)
         if len(alive) < min(self._cores, MAX_WORKERS) and all(worker.summarizers for worker in alive):
             alive.append(WorkerConnection(self._cores))
         return min(alive, key=lambda worker: len(worker.summarizers))
