@@ -2,12 +2,12 @@
 
 import signal
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("tests.folder", "tests.kafka.lab", "tests.kafka.outside")
+pytest.register_assert_rewrite("tests.folder", "tests.kafka.lab", "tests.kafka.outside", "tests.simulation.records")
 
 from tests.folder import Folder  # noqa: E402
 
@@ -51,6 +51,13 @@ def pytest_runtestloop(session):
         if session.config.option.quick and not session.config.pluginmanager.has_plugin("dsession"):
             patch.setattr(subprocess.Popen, "__init__", lambda *_, **__: pytest.skip("it starts another process"))
         return (yield)
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.stats.get("passed", ())
+    if fired := sum((Counter(dict(report.user_properties).get("faults")) for report in reports), Counter()):
+        kinds = ", ".join(f"{kind} {count:,}" for kind, count in fired.most_common())
+        terminalreporter.line(f"The simulation fired {fired.total():,} faults: {kinds}")
 
 
 @pytest.fixture

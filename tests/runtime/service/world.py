@@ -3,13 +3,14 @@
 import random
 from collections import defaultdict
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import anyio
 import numpy as np
+from anyio.lowlevel import checkpoint
 
-from streamkit.api import SECOND, PollResult, TaskLostError
-from streamkit.batch import Batch, Numbers, Readings, Texts, rejection
+from streamkit.api import SECOND, PollResult
+from streamkit.batch import Batch, Numbers, Texts, rejection
 from streamkit.runtime.pool import Pool
 from streamkit.runtime.shared import Clock, Shared
 from streamkit.runtime.sinks import Sinks
@@ -19,10 +20,6 @@ from streamkit.web.monitor import Monitor
 T0 = 1_700_000_000 * SECOND
 
 
-class Crash(Exception):
-    """Nothing handles it, so all that is in memory is lost."""
-
-
 @dataclass
 class Record:
     key: str
@@ -30,15 +27,6 @@ class Record:
     value: float | str | None
     """`None` is missing, and a text is a malformed record."""
     written: int = 2 * T0
-    tags: dict[str, float] = field(default_factory=dict)
-    """Its fields under the glob `tags.*`."""
-
-
-def readings_of(records):
-    cells = [(row, *tag) for row, record in enumerate(records) for tag in record.tags.items()]
-    rows, fields, values = zip(*cells, strict=True) if cells else ((), (), ())
-    names, codes = np.unique(fields, return_inverse=True)
-    return Readings(np.array(rows, np.intp), codes.astype(np.int32), np.array(values, float), names.tolist())
 
 
 def batch_of(task, records, start):
@@ -48,10 +36,7 @@ def batch_of(task, records, start):
     return Batch(
         Texts(codes.astype(np.int32), names.tolist()),
         np.array([r.time for _, r in good], np.int64),
-        {
-            ("number", ("v",)): Numbers(np.array([r.value for _, r in good], float)),
-            ("readings", ("tags.*",)): readings_of([r for _, r in good]),
-        },
+        {("number", ("v",)): Numbers(np.array([r.value for _, r in good], float))},
         np.full(len(good), task),
         offsets,
         lambda rows: [({"partition": task, "offset": int(offsets[row])}, "") for row in rows],
@@ -65,18 +50,18 @@ def batch_of(task, records, start):
 
 
 class World(Clock):
-    """`faults` is the chance that any one operation fails. Each read takes up to `read_seconds`."""
+    """Each read gives up to `most` records, and takes up to `read_seconds`."""
 
-    def __init__(self, pipeline, partitions, seed=0, *, faults=0.0, most=50, read_seconds=1.0):
+    def __init__(self, pipeline, partitions, *, most=50, read_seconds=1.0):
         self.pipeline, self.partitions = pipeline, partitions
-        self.faults, self.most, self.read_seconds = faults, most, read_seconds
-        self.random = random.Random(seed)
+        self.most, self.read_seconds = most, read_seconds
+        self.random = random.Random(0)
         self.entries = defaultdict(dict)
         self.lines, self.rejected, self.commits = [], [], []
-        self.failures = self.reads = self.reads_with_records = 0
+        self.reads = self.reads_with_records = 0
         self.time = 0.0
         self.ready = True
-        self.before_commit = self.rebalance = None
+        self.before_commit = None
 
     async def run(self, *, drain=True):
         """One process."""
@@ -97,25 +82,8 @@ class World(Clock):
         if self.shared.failure:
             raise self.shared.failure
 
-    async def run_through_crashes(self):
-        while True:
-            try:
-                await self.run()
-            except* Crash:
-                pass
-            else:
-                return
-
     def committed_offset(self, task):
         return next((commit.positions["offset"] for t, commit in reversed(self.commits) if t == task), 0)
-
-    async def operation(self):
-        await anyio.lowlevel.checkpoint()
-        if self.rebalance and self.random.random() < self.faults / 2:
-            self.rebalance.set()
-        if self.random.random() < self.faults:
-            self.failures += 1
-            raise self.random.choice([Crash, TaskLostError])("simulated")
 
     def now(self):
         return 2 * T0 + int(self.time * SECOND)
@@ -127,25 +95,19 @@ class World(Clock):
         await anyio.sleep(0.001)
 
     async def assignments(self):
-        everything = frozenset(range(len(self.partitions)))
-        yield everything
-        while self.faults:  # a rebalance takes some tasks away, and gives them back
-            self.rebalance = anyio.Event()
-            await self.rebalance.wait()
-            yield frozenset()
-            yield everything
+        yield frozenset(range(len(self.partitions)))
 
     async def confirm(self, task):
         pass
 
     @asynccontextmanager
     async def open(self, task, positions):
-        await self.operation()
+        await checkpoint()
         yield Reader(self, task, positions or {"offset": 0})
 
     @asynccontextmanager
     async def take(self, task):
-        await self.operation()
+        await checkpoint()
         yield Transaction(self, task)
 
 
@@ -155,7 +117,7 @@ class Reader:
 
     async def read(self, most):
         world, start = self.world, self.offset
-        await world.operation()
+        await checkpoint()
         world.reads += 1
         world.time += world.random.uniform(0, world.read_seconds)
         records = world.partitions[self.task][start : start + world.random.randint(0, world.most)]
@@ -174,17 +136,16 @@ class Transaction:
         self.world, self.task = world, task
 
     async def load(self):
-        await self.world.operation()
+        await checkpoint()
         return dict(self.world.entries[self.task])
 
     async def commit(self, commit):
         world = self.world
         if world.before_commit:
             await world.before_commit()
-        await world.operation()
+        await checkpoint()
         for role, lines in commit.writes.items():
             (world.lines if role == "results" else world.rejected).extend(lines.dicts())
         merged = world.entries[self.task] | commit.entries
         world.entries[self.task] = {name: content for name, content in merged.items() if content is not None}
         world.commits.append((self.task, commit))
-        await world.operation()  # the reply is lost
