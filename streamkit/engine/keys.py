@@ -10,10 +10,9 @@ from streamkit.api.times import EARLIEST
 from streamkit.batch import Batch
 from streamkit.engine import kernels
 from streamkit.engine.columns import Integers, Mask, for_kernel
-from streamkit.engine.key_index import KeyIndex
+from streamkit.engine.key_table import KeyTable
 from streamkit.engine.layout import FOREVER, KEY, NEVER, NO_ROW
 from streamkit.engine.plan import EnginePlan
-from streamkit.engine.tables import Table
 
 _BEGINNING = EARLIEST - 1
 """The clock of a key without records. A `lateness` can be taken from it without overflow."""
@@ -38,22 +37,21 @@ class KeyedState:
 
     def __init__(self, plan: EnginePlan) -> None:
         self._plan = plan
-        self.table = Table(KEY, clock=_BEGINNING, latest=_BEGINNING, flushed=NEVER)
+        self.table = KeyTable(KEY, clock=_BEGINNING, latest=_BEGINNING, flushed=NEVER)
         self.splits, self.clocks = np.zeros(1, np.int64), np.zeros(1, np.int64)
         """Silence is measured by a clock for each split, which messages' timestamps and quiet ticks move on."""
         self.watermark = NEVER
         """The watermark that all keys of bounded input share."""
-        self.index = KeyIndex(self.table)
 
     def names(self, rows: Integers) -> list[str | None]:
         return list(self.table.columns["name"][rows].tolist()) if len(rows) else []
 
     def find(self, name: str | None) -> int:
         """The row of a key, or `NO_ROW`."""
-        return int(self.index.find(pa.array([name], pa.string())).item())
+        return int(self.table.find(pa.array([name], pa.string())).item())
 
     def add(self, names: list[str | None]) -> Integers:
-        self._name(rows := self.table.add(len(names)), names)
+        self.table.name(rows := self.table.add(len(names)), names)
         return rows
 
     def trace_sorted(self, batch: Batch) -> Trace:
@@ -84,7 +82,7 @@ class KeyedState:
         if used:
             code_of = np.empty(table.top, np.int64)
             code_of[rows[~refused]] = codes[~refused]
-            self._name(new, names.take(code_of[new]).to_pylist())
+            self.table.name(new, names.take(code_of[new]).to_pylist())
         return Trace(rows, None, watermarks, marks, task_clocks)
 
     def tick(self, quiet: int) -> None:
@@ -117,11 +115,7 @@ class KeyedState:
     def _look_up(self, batch: Batch) -> tuple[Any, NDArray[Any], Integers]:
         """The batch's distinct keys in Arrow, each record's index among them, and the row of each that is known."""
         names = batch.keys.arrow if batch.keys else pa.nulls(1, pa.string())
-        return names, batch.keys.codes if batch.keys else np.zeros(len(batch), np.int32), self.index.find(names)
-
-    def _name(self, rows: Integers, names: list[str | None]) -> None:
-        self.table.put(rows, {"name": np.fromiter(names, object, len(names))})
-        self.index.add(rows)
+        return names, batch.keys.codes if batch.keys else np.zeros(len(batch), np.int32), self.table.find(names)
 
     def _split_numbers(self, splits: Integers) -> Integers:
         """Each split's index among the clocks."""

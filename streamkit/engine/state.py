@@ -106,8 +106,6 @@ class EngineState:
             "keys": self._keys_log.write(changes),
             "summaries": {prefix: summary for prefix, summary in summaries.items() if summary},
         }
-        if not self.keys.table.count:  # Its log has cleared the table, and with it the marks of the keys that ended.
-            self.keys.index.rebuild()
         return changes | {MANIFEST: seal(manifest)} if changes else changes
 
     def _write(self, operator: Operator, changes: Changes) -> State | None:
@@ -137,7 +135,7 @@ class EngineState:
             manifest[name] for name in ("splits", "clocks", "gathered")
         )
         self._keys_log.read(manifest["keys"], stored)
-        self.keys.index.rebuild()
+        self.keys.table.rebuild()
         for prefix, summary in manifest["summaries"].items():
             content = unseal(stored[prefix])
             kind, variants = self.type_of(content["name"], content["type"], content["settings"])
