@@ -99,9 +99,9 @@ class Batch:
     columns: dict[Wanted, Column]
     """One for each of the pipeline's `wanted`."""
     splits: NDArray[np.int64]
-    """Each record's split: its Kafka partition, or the number of its file."""
+    """Each record's split: the number of its partition or file."""
     offsets: NDArray[np.int64]
-    """Each record's Kafka offset, or its line."""
+    """Each record's offset in its partition, or its line in its file."""
     describe: Callable[[Indexes], list[tuple[dict[str, Any], str]]]
     """The `source` and the text of some rows, for rejecting them. It may be slow, but is called once per batch."""
     rejected: list[Rejection] = field(default_factory=list)

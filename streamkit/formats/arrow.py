@@ -1,6 +1,7 @@
 """Small bridges between Arrow and NumPy."""
 
 import sys
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -52,6 +53,13 @@ def to_numpy(cells: Array, null: Any = None) -> NDArray[Any]:
     """The cells as a NumPy array, with `null` in place of each null. The result may be a read-only view."""
     filled = cells.fill_null(null) if cells.null_count else cells
     return np.asarray(filled.to_numpy(zero_copy_only=False))
+
+
+def from_numpy(values: NDArray[Any]) -> Array:
+    """A saved array of any byte order, with a list for each row of a matrix. Float16 becomes float32."""
+    kind = np.float32 if values.dtype.char == "e" else values.dtype.newbyteorder("=")
+    cells = pa.array(values.astype(kind, copy=False).ravel())
+    return pa.FixedSizeListArray.from_arrays(cells, prod(values.shape[1:])) if values.ndim > 1 else cells
 
 
 def mask(truths: Array) -> Mask:

@@ -23,13 +23,13 @@ LogicalReader = Callable[[Any, Any, Any], Any]
 
 
 def _exact_decimal(data: bytes, schema: dict[str, Any], _: Any) -> Decimal | bytes:
-    """The specification says to read an invalid logical type as its underlying type."""
+    """Reads a decimal, or gives its bytes if the logical type is invalid, as the specification says."""
     scale = schema.get("scale", 0)
     return Decimal(f"{int.from_bytes(data, signed=True)}e{-scale}") if 0 <= scale <= schema["precision"] > 0 else data
 
 
 def _lenient(read: LogicalReader) -> LogicalReader:
-    """A value that Python cannot hold becomes text. So it is invalid if it is read, and costs nothing otherwise."""
+    """A reader that gives text for a value that Python cannot hold, which then matters only if the field is read."""
 
     def read_or_name(data: Any, schema: Any, reader_schema: Any) -> Any:
         try:
@@ -81,7 +81,7 @@ class AvroReader:
         self._stream = _CountedStream if hollow else io.BytesIO
 
     def as_json(self, data: bytes) -> bytes:
-        """May raise any exception if the bytes are not one value of the schema."""
+        """The value as JSON. It may raise any exception if the bytes are not one value of the schema."""
         stream = self._stream(data)
         wrapper: Any = self._read(stream, self._schema, None)
         if stream.tell() < len(data):

@@ -69,7 +69,7 @@ def _tables(file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
 
 
 def _stands_alone(schema: dict[str, Any]) -> bool:
-    """A schema does not, if a field that was left out defines a type that another uses."""
+    """Whether a narrowed schema is valid. It is not if a field that was left out defines a type that another uses."""
     try:
         return bool(fastavro.parse_schema(schema))
     except UnknownType:

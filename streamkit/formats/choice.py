@@ -1,11 +1,15 @@
-"""Which format a file has."""
+"""Chooses a file's format, and holds that format's reader to its contract."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import BinaryIO
 
-from streamkit.api import Format, UsageError
+from streamkit.api import Format, ReadRequest, StreamkitError, Table, UsageError
+from streamkit.contracts import ContractError, validated_table
 from streamkit.formats.hooks import BundledFormat, streamkit_formats
+from streamkit.registry import explained
 from streamkit.registry.discovery import Offers
 
 TEXT_FORMATS = ("csv", "tsv", "json", "jsonl")
@@ -68,10 +72,20 @@ class FormatChoice:
         if binary := next((each for magic, each in _BINARY.items() if re.match(magic, start)), None):
             return self.find(binary)
         _refuse_foreign(name, start, self.encoding)
-        if known and known.name != "excel":  # many programs call their tab-separated text .xls
+        if known and known.name != "excel":  # Many programs call their tab-separated text .xls.
             return known
         text = start if self.encoding == "utf-8" else start.decode(self.encoding, "replace").encode()
         return self.find("jsonl" if re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*["}]|\[\s*[{\]])', text) else "csv")
+
+
+def checked_tables(reader: Format, file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
+    """The file's tables. A fault of the reader itself becomes an error that names the format."""
+    try:
+        yield from map(validated_table, reader.read(file, request))
+    except Exception as error:
+        if isinstance(error, StreamkitError | OSError) and not isinstance(error, ContractError):
+            raise
+        raise StreamkitError(f"{request.name}: the format {reader.name} failed: {explained(error)}") from error
 
 
 def _refuse_foreign(name: str, start: bytes, encoding: str) -> None:

@@ -43,7 +43,7 @@ def wanted_columns(names: Sequence[str], request: ReadRequest, elsewhere: Contai
 
 
 def refuse_periods(schema: Any, request: ReadRequest) -> None:
-    """The numbers in a period of pandas count days or months, and would pass for seconds."""
+    """Refuses a time that is a period of pandas, whose numbers count days or months and would pass for seconds."""
     for field in request.times:
         for column in map(schema.field, fields.matches(field, schema.names)):
             # The column has a type of its own only once pandas has been imported.

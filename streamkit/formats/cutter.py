@@ -10,13 +10,11 @@ import numpy as np
 
 from streamkit.api import Malformed, ReadRequest, StreamkitError, Table
 from streamkit.formats.arrow import Array, cut_at
-from streamkit.formats.limits import MAX_RECORD, MOST_RECORDS, SHOWN_BYTES, TOO_LONG, not_text, shown
+from streamkit.formats.limits import MAX_RECORD, MOST_RECORDS, TOO_LONG, not_text, shown
 
 _LF, _CR = 10, 13
 _HOPELESS = 8 * MAX_RECORD
-"""A finished file with a line of this length has no records: it is not text, or a compressed bomb."""
-
-
+"""In a bounded run, a line of this length ends the file: it is not text, or it is a compressed bomb."""
 _CONTINUED = "this is the rest of a line that was read as a whole record, after the file had long been unchanged"
 
 
@@ -63,7 +61,7 @@ class Cutter:
             return Cut(None, size - data.endswith(b"\r"), 0)
         refused = []
         if self.unended and len(ends) and (rest := data[: ends[0]]).strip():
-            self.skipping, refused = True, [Malformed(first_line, _CONTINUED, shown(rest[:SHOWN_BYTES]))]
+            self.skipping, refused = True, [Malformed(first_line, _CONTINUED, shown(rest))]
         self.unended = unended if len(ends) else self.unended
         start = len(codecs.BOM_UTF8) if first_line == 1 and data.startswith(codecs.BOM_UTF8) else 0
         skipped, self.skipping = int(self.skipping), False
@@ -74,7 +72,7 @@ class Cutter:
             table, taken = self._parser.parse(cut_at(data, offsets), first_line + skipped, final or overlong)
         if overlong:
             self.skipping, size = True, size - data.endswith(b"\r")
-            refused.append(Malformed(first_line + skipped + taken, TOO_LONG, shown(data[offsets[-1] :][:SHOWN_BYTES])))
+            refused.append(Malformed(first_line + skipped + taken, TOO_LONG, shown(data[offsets[-1] :])))
         elif not final:
             size = offsets.item(taken) if taken + skipped else 0
         if refused:
@@ -89,7 +87,7 @@ def _line_ends(data: bytes, final: bool) -> tuple[bytes, Any]:
         data += b"\n"
     codes = np.frombuffer(data, np.uint8)
     if b"\r" in data:
-        returns = np.flatnonzero(codes[:-1] == _CR)  # a line feed may yet follow the last byte
+        returns = np.flatnonzero(codes[:-1] == _CR)  # A line feed may yet follow the last byte.
         if len(lone := returns[codes[returns + 1] != _LF]):
             codes = codes.copy()
             codes[lone] = _LF
@@ -113,12 +111,12 @@ def blocks(file: BinaryIO, request: ReadRequest) -> Iterator[bytes]:
 
 
 def read_lines(text: Iterator[bytes], parser: Parser, request: ReadRequest) -> Iterator[Table]:
-    """The tables of a finished file."""
+    """The tables of a file that is read to its end."""
     cutter = Cutter(parser, request.fields)
     waiting, line, skipped = b"", 1, 0
     for block in chain.from_iterable(map(_in_few_lines, text)):
         if not waiting and not cutter.skipping and block.startswith(b"\n\n") and not block.strip(b"\n"):
-            line += len(block)  # a bomb of blank lines
+            line += len(block)  # Gigabytes of blank lines take little room in an archive, and must take little time.
             continue
         data = waiting + block
         table, size, lines = cutter.cut(data, line, final=not block)
@@ -130,6 +128,7 @@ def read_lines(text: Iterator[bytes], parser: Parser, request: ReadRequest) -> I
 
 
 def _in_few_lines(block: bytes) -> Iterator[bytes]:
+    """The block in pieces of at most `MOST_RECORDS` lines."""
     codes = np.frombuffer(block, np.uint8)
     if max(np.count_nonzero(codes == _LF), b"\r" in block and np.count_nonzero(codes == _CR)) <= MOST_RECORDS:
         yield block

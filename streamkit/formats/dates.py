@@ -37,7 +37,7 @@ class Dates(NamedTuple):
     """What a pattern found in a column of texts."""
 
     times: Int64s
-    """Beyond the supported years they are still out of range, but no longer exact."""
+    """Nanoseconds. A date far beyond the supported years gives a time that is out of range too, but not exact."""
     zoned: Mask
     """Where a time is in UTC. The others are as a local clock shows them."""
     valid: Mask
@@ -46,7 +46,7 @@ class Dates(NamedTuple):
 
 
 def read_dates(texts: Array, pattern: str) -> Dates:
-    """`pattern` has named groups, as `pattern_of` makes them."""
+    """Reads the texts that fit a pattern with named groups, as `pattern_of` makes them."""
     found = pc.extract_regex(texts, f"(?i)^(?:{pattern})$")
     parts = {field.name: not_empty(part) for field, part in zip(found.type, found.flatten(), strict=True)}
     nothing = pa.nulls(len(texts), pa.string())

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
 from streamkit.api import UsageError
-from streamkit.api.names import loose as loose
+from streamkit.api.names import loose
 
 Path = tuple[str, ...]
 _LISTED = 40

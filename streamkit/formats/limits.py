@@ -6,8 +6,6 @@ MAX_RECORD = 16 * 2**20
 MAX_DEPTH = 64
 MOST_RECORDS = 2**18
 """The most records in one table. A rejected record takes far more memory than its text, which may be two bytes."""
-SHOWN_BYTES = RECORD_BYTES
-"""How much of a record's text a reader keeps for `rejected`."""
 
 TOO_LONG = "the record is longer than the limit of 16 MiB"
 TOO_DEEP = f"the record is nested deeper than the limit of {MAX_DEPTH} levels"
@@ -18,4 +16,5 @@ def not_text(encoding: str) -> str:
 
 
 def shown(text: bytes) -> str:
-    return text.decode(errors="replace").strip("\r\n")
+    """As much of a record's text as `rejected` shows."""
+    return text[:RECORD_BYTES].decode(errors="replace").strip("\r\n")

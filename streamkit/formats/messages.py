@@ -12,7 +12,7 @@ from streamkit.contracts import ContractError, validated_table
 from streamkit.formats.arrow import Array, Int64s, replaced
 from streamkit.formats.json.messages import JsonMessages
 from streamkit.formats.json.objects import to_json
-from streamkit.formats.limits import MAX_RECORD, SHOWN_BYTES, TOO_DEEP, TOO_LONG, not_text, shown
+from streamkit.formats.limits import MAX_RECORD, TOO_DEEP, TOO_LONG, not_text, shown
 
 ToJson = Callable[[bytes], bytes]
 """Turns one message into JSON in UTF-8, or raises `MalformedError`."""
@@ -89,6 +89,6 @@ class MessageDecoder:
         values, found = each_as_json(values, self._convert) if self._convert else (values, {})
         found |= faults or {}
         rows = sorted(row for row in found if values[row].is_valid)
-        malformed = [Malformed(offsets.item(row), found[row], shown(values[row].as_py()[:SHOWN_BYTES])) for row in rows]
+        malformed = [Malformed(offsets.item(row), found[row], shown(values[row].as_py())) for row in rows]
         table = self._json.table(replaced(values, rows, [None] * len(rows)) if rows else values, offsets)  # type: ignore[arg-type]
         return replace(table, malformed=[*table.malformed, *malformed]) if malformed else table

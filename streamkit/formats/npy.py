@@ -6,9 +6,9 @@ from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
 from streamkit.api import MAX_DIMENSIONS, ReadRequest, Table, UsageError
+from streamkit.formats.arrow import from_numpy
 from streamkit.formats.columnar import damaged, rows_per_table, seekable, wanted_columns
 
 FIELD = "vector"
@@ -23,7 +23,7 @@ def read(file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
         names = wanted_columns(dtype.names or [FIELD], request)
         step, line = rows_per_table(prod(shape[1:]) * dtype.itemsize, request), 1
         for rows in (_by_column if by_column and len(shape) == 2 else _by_row)(file, shape, dtype, step):
-            columns = {name: _as_arrow(rows[name] if dtype.names else rows) for name in names}
+            columns = {name: from_numpy(rows[name] if dtype.names else rows) for name in names}
             yield Table(columns, np.arange(len(rows)) + line)
             line += len(rows)
     except (ValueError, TokenError) as error:
@@ -52,7 +52,7 @@ def _by_row(file: BinaryIO, shape: tuple[int, ...], dtype: Any, step: int) -> It
 
 
 def _by_column(file: BinaryIO, shape: tuple[int, ...], dtype: Any, step: int) -> Iterator[Any]:
-    """For an array in Fortran's order, as a transposed one or a data frame's is."""
+    """Reads an array in Fortran's order, as a transposed one or a data frame's is."""
     with seekable(file) as source:
         base = source.tell()
         for start in range(0, shape[0], step):
@@ -68,10 +68,3 @@ def _values(file: BinaryIO, shape: tuple[int, ...], dtype: Any) -> Any:
     if len(data := file.read(size)) < size:
         raise ValueError("it ends before its last row")
     return np.frombuffer(data, dtype).reshape(shape)
-
-
-def _as_arrow(values: Any) -> Any:
-    """A list for each row, if a row has several numbers. Float32 stays float32."""
-    kind = np.float32 if values.dtype.char == "e" else values.dtype.newbyteorder("=")
-    cells = pa.array(values.astype(kind, copy=False).ravel())
-    return pa.FixedSizeListArray.from_arrays(cells, prod(values.shape[1:])) if values.ndim > 1 else cells

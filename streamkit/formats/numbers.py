@@ -65,7 +65,7 @@ class NumberReader:
     """Reads one field of one file.
 
     `1,234` and `1.234` can each be read in two ways. Unless `decimal` is set, the field's other numbers decide: `signs`
-    holds what they have shown, such as `decimal ,` or `thousands .`. On a live source only earlier numbers count, so
+    holds what they have shown, such as `decimal ,` or `thousands .`. In a `live` split only earlier numbers count, so
     that it does not matter where a batch ends.
 
     The field's first numbers also settle its unit, such as `°C`, or that it has none. True is 1, and false is 0.
@@ -74,7 +74,7 @@ class NumberReader:
     def __init__(self, decimal: str | None, markers: Sequence[str], *, live: bool, signs: Sequence[str] = ()) -> None:
         self._marks = {sign for sign in signs if not sign.startswith("unit ")}
         self._unit = next((sign.removeprefix("unit ") for sign in signs if sign.startswith("unit ")), None)
-        """Empty if the numbers have no unit, and `None` until one of them has shown that."""
+        """The unit is empty if the numbers have none, and `None` until one of them has shown that."""
         self._decimal, self._live = decimal, live
         self._words = pa.array([*MISSING, *(marker.strip().lower() for marker in markers)], pa.string())
         spelt = pa.array([marker.strip().replace(",", ".") for marker in markers], pa.string())
@@ -114,7 +114,7 @@ class NumberReader:
     def _parse(self, cells: Array, delimiter: str | None) -> tuple[Floats, Causes]:
         if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or cells.type == pa.bool_():
             return to_numpy(cells.cast(pa.float64(), safe=False), np.nan), {}
-        if cells.type == JSON:  # `decimal` is about text, and not about JSON's own numbers
+        if cells.type == JSON:  # `decimal` is about text, and not about JSON's own numbers.
             texts, quoted = unquoted(cells)
             literal = ~quoted & matching(texts, f"{PLAIN}|-?Infinity")
             inner = nested(texts, quoted)
@@ -208,7 +208,7 @@ class NumberReader:
         decimal = {mark: self._shown(f"decimal {mark}", sure[mark] & has[mark]) for mark in ".,"}
         thousands = {mark: self._shown(f"thousands {mark}", sure[_OTHER[mark]] & has[mark]) for mark in ".,"}
         for mark, other in _OTHER.items():
-            usual = mark == "." and delimiter != ";"  # semicolons are what spreadsheets write beside decimal commas
+            usual = mark == "." and delimiter != ";"  # Spreadsheets write semicolons beside decimal commas.
             against = thousands[mark] | (decimal[other] & ~(decimal[mark] & usual))
             taken[mark] |= both & has[mark] & (decimal[mark] | usual) & ~against
             taken[other] |= both & has[mark] & thousands[mark] & ~decimal[mark]
@@ -244,7 +244,7 @@ def _rounded(cells: Array, values: Floats, large: Mask) -> Mask:
 
 
 def _respelt(texts: Array) -> Array:
-    """With ASCII digits, and with the minus in front where accountants write `(1.5)` or `1.5-`."""
+    """The texts with ASCII digits, and with the minus in front where accountants write `(1.5)` or `1.5-`."""
     if not pc.all(pc.string_is_ascii(texts)).as_py():
         texts = pc.replace_substring(texts, "−", "-")
         if (wide := matching(texts, r"[０-９．，＋－\d.,+-]+")).any():

@@ -23,7 +23,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read(file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
-    with seekable(file) as source:  # the index is at the end
+    with seekable(file) as source:  # The index is at the end.
         yield from _tables(source, request)
 
 
@@ -83,7 +83,7 @@ def _with_dense_vectors(columns: dict[str, Array], request: ReadRequest) -> Iter
 
 
 def _dense(vectors: Array) -> Array:
-    """Raises `ArrowInvalid` if a sparse vector's indices do not fit it."""
+    """Spark's vectors as lists. Raises `ArrowInvalid` if a sparse vector's indices do not fit it."""
     kinds, sizes, indices, values = vectors.flatten()
     sparse = to_numpy(kinds, 1) == 0
     given = to_numpy(pc.list_value_length(values), 0)

@@ -115,7 +115,7 @@ class TimeReader:
         self, time: TimeSpelling, *, live: bool, state: dict[str, Any] | None = None, decimal: str | None = None
     ) -> None:
         state = state or {}
-        if not isinstance(state.get("history"), dict):  # version 0.1 stored only the history, and without counts
+        if not isinstance(state.get("history"), dict):  # Version 0.1 stored only the history, without counts.
             state = {"history": {key: [[at, 1] for at in times] for key, times in state.items()}}
         self._time, self._live, self._decimal = time, live, decimal
         parts = [_PARTS.get(name.lower().rpartition(".")[2], "") for name in time.field]
@@ -140,7 +140,7 @@ class TimeReader:
         found = _Found(np.zeros(len(cells), np.int64), np.zeros(len(cells), bool), np.ones(len(cells), bool))
         if cells.null_count:
             found.refuse(~present(cells), _ABSENT)
-        if pa.types.is_duration(cells.type):  # since the epoch, as a number is
+        if pa.types.is_duration(cells.type):  # It counts from the epoch, as a number does.
             cells = cells.view(pa.timestamp(cells.type.unit, "UTC"))
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
             stamps = cells.cast(pa.timestamp("ms")) if pa.types.is_date(cells.type) else cells
@@ -256,7 +256,7 @@ class TimeReader:
     def _refuse_lookalikes(self, found: _Found, numbers: Any, rows: Mask) -> None:
         """The first numbers tell whether the field may hold dates, since a later epoch looks like one by chance.
 
-        On a live source that is the very first, so that it does not matter where a batch ends.
+        In an unbounded run that is the very first, so that it does not matter where a batch ends.
         """
         if self._lookalike is None and rows.any():
             first = numbers[rows][: 1 if self._live else _SAMPLED]
@@ -296,7 +296,7 @@ def _scaled(numbers: Any, unit: Any) -> Int64s:
         return np.asarray(np.multiply(bounded, unit, out=bounded), np.int64)
     bounded = np.nan_to_num(bounded)
     whole = np.floor(bounded)
-    step = np.where(np.abs(whole) * unit > 2**50, 1000, 1)  # a float cannot tell the nanoseconds of a recent time
+    step = np.where(np.abs(whole) * unit > 2**50, 1000, 1)  # A float cannot tell the nanoseconds of a recent time.
     fraction = np.rint((bounded - whole) * unit / step).astype(np.int64) * step
     return np.asarray(whole.astype(np.int64) * unit + fraction, np.int64)
 

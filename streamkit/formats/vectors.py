@@ -8,7 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamkit.api import MAX_DIMENSIONS
-from streamkit.formats.arrow import Array, Mask, content, holds, mask, matching, offsets_of, only, present, to_numpy
+from streamkit.formats.arrow import (
+    LISTS,
+    Array,
+    Mask,
+    content,
+    holds,
+    mask,
+    matching,
+    offsets_of,
+    only,
+    present,
+    to_numpy,
+)
 from streamkit.formats.cells import JSON, Causes, is_text, plain, unquoted
 from streamkit.formats.numbers import NOT_A_NUMBER, PLAIN, NumberReader
 
@@ -16,7 +28,6 @@ _TOO_WIDE = f"has more than the limit of {MAX_DIMENSIONS:,} dimensions"
 _NO_VECTOR = "is neither a number, nor an array of numbers in brackets such as [1.5, 2], nor float32 in base64"
 _SPARSE = "holds one of Spark's sparse vectors as text; save it as Parquet, or as a dense array"
 _NOT_PACKED = "holds bytes that are not finite float32 numbers in little-endian order"
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 def from_matrix(matrix: Any) -> Array:
@@ -32,7 +43,7 @@ def read_vectors(
 
     `numbers` reads the cells that hold one number, and `coordinates` what stands in arrays.
     """
-    if isinstance(cells.type, _LISTS):
+    if isinstance(cells.type, LISTS):
         return _from_lists(cells, coordinates)
     if cells.type == pa.binary():
         return _from_bytes(cells, coordinates)
@@ -88,7 +99,7 @@ def _from_texts(texts: Array, coordinates: NumberReader, decimal: str | None) ->
     sparse = matching(texts, r"\(\d+, ?\[[^]]*\], ?\[[^]]*\]\)") if holds(texts, "(") else np.zeros(len(texts), bool)
     inner = pc.binary_slice(only(texts, ~sparse).view(pa.binary()), 1, -1).view(pa.string())
     inner = pc.utf8_trim_whitespace(inner)
-    if decimal == "," and holds(inner, ";"):  # semicolons part the items where commas are decimal marks
+    if decimal == "," and holds(inner, ";"):  # Where commas are decimal marks, semicolons part the items.
         pointed = pc.replace_substring(pc.replace_substring(inner, ",", "."), ";", ",")
         inner = pc.if_else(pc.match_substring(inner, ";"), pointed, inner)
     inner = pc.if_else(pc.match_substring(inner, ","), inner, _commas_for_spaces(inner))

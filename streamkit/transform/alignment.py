@@ -29,11 +29,12 @@ class _Queue:
     settled: int
     """How many of the turns cannot be changed by records that are still to be read."""
     low_mark: int
+    """More of the split is read once no more than this many turns are settled."""
     row_bytes: float
 
 
 class Aligner:
-    """Always takes the earliest of the splits' first records, and the lower split's on a tie.
+    """Merges splits. It takes the earliest of the splits' first records, and the lower split's on a tie.
 
     That order depends on neither the sizes of reads nor where a run was restarted. A `live` aligner keeps the records
     of one line or message together, so that an offset is a whole position, and does not wait for a wrong time.
@@ -46,7 +47,7 @@ class Aligner:
         """About how much memory the waiting records take."""
 
     def add(self, split: int, rows: Rows, now: int = 0) -> None:
-        """Queues a split's next records. `now` is the present, in nanoseconds, for a live source."""
+        """Queues a split's next records. `now` is the present, in nanoseconds, for an unbounded source."""
         if not len(rows):
             return
         times = _trusted_times(rows, now) if self._live else column_of(rows, "time")

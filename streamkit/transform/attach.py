@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from streamkit.api import Table, UsageError
+from streamkit.formats.arrow import from_numpy
 from streamkit.transform.fields import count_of
 
 
@@ -31,11 +31,7 @@ class Attachments:
         for field, (path, array) in self._arrays.items():
             if self._used > len(array):
                 raise _misfit(path, array, "more")
-            values = array[rows].astype(
-                np.float32 if array.dtype.char == "e" else array.dtype.newbyteorder("="), copy=False
-            )
-            flat = pa.array(values.ravel())
-            columns[field] = pa.FixedSizeListArray.from_arrays(flat, array.shape[1]) if array.ndim == 2 else flat
+            columns[field] = from_numpy(array[rows])
         return replace(table, columns=columns)
 
     def require_all_used(self) -> None:

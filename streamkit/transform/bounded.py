@@ -13,7 +13,7 @@ from streamkit.transform.sorting import Reader, by_time, merged
 from streamkit.transform.stage import Transform
 
 BLOCK = 4 * 2**20
-"""The bytes that are read at a time, of all open splits together."""
+"""The bytes that are read at a time from a split that is read alone."""
 _GLANCE = 2**15
 """The bytes that are read at a time to find a split's first time."""
 _KEPT_BYTES = 32 * 2**20
@@ -71,9 +71,13 @@ class BoundedReader:
             starts.append(_first_time(parts))
             if len(parts) < 3 and (room := room - sum(rows.get_total_buffer_size() for rows in parts)) >= 0:
                 kept[split] = parts
+        side_by_side: set[int] = set()
 
         def read(split: int) -> Reader:
-            yield from kept.pop(split) if split in kept else self._rows(split, BLOCK // min(16, len(self._names)))
+            """Splits that follow each other in time get whole blocks, and those that overlap get ever smaller ones."""
+            side_by_side.add(split)
+            yield from kept.pop(split) if split in kept else self._rows(split, BLOCK // min(16, len(side_by_side)))
+            side_by_side.remove(split)
 
         yield from merged(starts, read)
 

@@ -3,16 +3,13 @@
 import json
 from collections.abc import Mapping
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamkit.formats.arrow import Array, mask, only, replaced, to_numpy
+from streamkit.formats.arrow import LISTS, Array, mask, only, replaced, to_numpy
 from streamkit.formats.cells import JSON, is_text, plain
-from streamkit.transform.fields import LISTS
-
-_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+from streamkit.formats.json.objects import encode
 
 
 def json_objects(columns: Mapping[str, Array], count: int) -> Array:
@@ -21,7 +18,7 @@ def json_objects(columns: Mapping[str, Array], count: int) -> Array:
         return pa.repeat("{}", count)
     pieces: list[Array] = []
     for name, cells in columns.items():
-        pieces += [("," if pieces else "{") + _encode(name).decode() + ":", json_values(cells)]
+        pieces += [("," if pieces else "{") + encode(name).decode() + ":", json_values(cells)]
     return pc.binary_join_element_wise(*pieces, "}", "")
 
 
@@ -52,18 +49,18 @@ def json_values(cells: Array) -> Array:
         values = cells.to_pylist()
         if pa.types.is_map(kind):
             values = [pairs if pairs is None else {str(key): value for key, value in pairs} for pairs in values]
-        texts = pa.array(list(map(_encode, values)), pa.string())
+        texts = pa.array(list(map(encode, values)), pa.string())
     return texts.fill_null("null")
 
 
 def _quoted(texts: Array) -> Array:
     quoted = pc.binary_join_element_wise('"', texts, '"', "")
     rows = np.flatnonzero(mask(pc.match_substring_regex(texts, r'["\\\x00-\x1f]')))
-    return replaced(quoted, rows, list(map(_encode, texts.take(rows).to_pylist()))) if len(rows) else quoted
+    return replaced(quoted, rows, list(map(encode, texts.take(rows).to_pylist()))) if len(rows) else quoted
 
 
 def _standard(texts: Array) -> Array:
     """JSON without the NaN and infinities that Python writes and others cannot read."""
     rows = np.flatnonzero(mask(pc.match_substring_regex(texts, r"NaN|Infinity|\d[eE]\+?\d{3}")))
-    mended = [_encode(json.loads(text)) for text in texts.take(rows).to_pylist()]
+    mended = [encode(json.loads(text)) for text in texts.take(rows).to_pylist()]
     return replaced(texts, rows, mended) if len(rows) else texts

@@ -14,10 +14,8 @@ from streamkit.api.formats import MAX_FIELDS, too_many_fields
 from streamkit.api.names import dotted, enters_array, field_matches, may_match_inside
 from streamkit.batch import Indexes
 from streamkit.formats import fields
-from streamkit.formats.arrow import Array, present, to_numpy, whole
+from streamkit.formats.arrow import LISTS, Array, present, to_numpy, whole
 from streamkit.formats.cells import as_json
-
-LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 class Leaf(NamedTuple):
@@ -43,7 +41,7 @@ def to_arrow(cells: Any) -> Array:
         if isinstance(cells, np.ndarray) and cells.ndim > 1:
             return pa.FixedSizeListArray.from_arrays(to_arrow(cells.reshape(-1, *cells.shape[2:])), cells.shape[1])
         return pa.array(cells)
-    except (pa.ArrowException, OverflowError):  # cells of several kinds
+    except (pa.ArrowException, OverflowError):  # The cells are of several kinds.
         return as_json(pa.array([json.dumps(cell, default=str) for cell in cells], pa.string()))
 
 

@@ -23,7 +23,7 @@ from streamkit.api import format_times
 from streamkit.batch import Batch, Column, Indexes, Numbers, Rejection, Texts, Vectors, rejection
 from streamkit.config.transform import TransformPlan
 from streamkit.formats.arrow import Array, present, to_numpy, whole
-from streamkit.formats.limits import SHOWN_BYTES, shown
+from streamkit.formats.limits import shown
 from streamkit.transform.readings import readings_of, written_readings
 
 Rows: TypeAlias = Any
@@ -56,6 +56,7 @@ def separated(rows: Rows) -> tuple[Rows, Rows]:
 
 
 def to_batch(rows: Rows, plan: TransformPlan, place: Place) -> Batch:
+    """The rows in the form that the engine takes."""
     rows, others = separated(rows)
     rejected = _rejections(others, place) if len(others) else []
 
@@ -84,13 +85,11 @@ def _rejections(others: Rows, place: Place) -> list[Rejection]:
     names = [name for name in _OF_REJECTED if name in others.schema.names]
     rows = others.select(names).filter(pc.not_equal(others["reason"], FILTERED))
     return [
-        rejection(row["reason"], row["message"], _source(row, place), _text(row), cell=row.get("cell"))
+        rejection(
+            row["reason"], row["message"], _source(row, place), shown(row.get("text") or b""), cell=row.get("cell")
+        )
         for row in rows.to_pylist()
     ]
-
-
-def _text(row: dict[str, Any]) -> str:
-    return shown((row.get("text") or b"")[:SHOWN_BYTES])
 
 
 def _faulty_cells(rows: Rows, columns: int) -> dict[tuple[int, str], str]:
@@ -125,7 +124,7 @@ def _column(kind: str, rows: Rows, number: int) -> Column:
             return Numbers(to_numpy(values, np.nan), invalid)
         case "text":
             return _texts(values, invalid)
-        case "record":  # they are all different, so looking for equal ones would be wasted
+        case "record":  # Records all differ, so a search for equal ones would be wasted.
             return Texts(np.arange(len(values), dtype=np.int32), values, invalid)
         case "readings":
             return readings_of(values)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamkit.api import StreamkitError
-from streamkit.formats.limits import SHOWN_BYTES
+from streamkit.batch import RECORD_BYTES
 from streamkit.transform.alignment import Aligner
 from streamkit.transform.rows import NO_TIME, Rows, column_of, joined, separated
 
@@ -36,8 +36,8 @@ _RUN_BATCH_BYTES = 2**18
 def merged(starts: Sequence[int], read: Callable[[int], Reader]) -> Reader:
     """Merges splits, of which `starts` has the first times. A split is opened only when the merge has come that far."""
     aligner, merged_at = Aligner(live=False), 0.0
-    horizons = sorted((start, split) for split, start in enumerate(starts))  # a heap of the unfinished splits
-    readers: dict[int, tuple[Rows | None, Reader]] = {}  # each is one part ahead, so that it is closed at its end
+    horizons = sorted((start, split) for split, start in enumerate(starts))  # This is a heap of the unfinished splits.
+    readers: dict[int, tuple[Rows | None, Reader]] = {}  # Each is one part ahead, so that it is closed at its end.
 
     def rest(split: int) -> Iterator[Rows]:
         waiting, (ahead, reader) = aligner.remove(split), readers.get(split) or (None, None)
@@ -91,7 +91,7 @@ def _opened(reader: Reader) -> tuple[Rows | None, Reader]:
 
 
 def _sorted(held: list[Rows]) -> Iterator[Rows]:
-    """Empties `held`, so that its records are not in memory twice."""
+    """The held records by time. It empties `held`, so that they are not in memory twice."""
     if held:
         rows = joined(held).combine_chunks()
         held.clear()
@@ -120,7 +120,7 @@ class _Runs:
             self.paths.append(path := Path(self._folder.name, str(self._written)))
             with pa.OSFile(str(path), "wb") as file:
                 for rows in map(with_short_texts, parts):
-                    with pa.ipc.new_stream(file, rows.schema) as writer:  # parts may differ in their columns
+                    with pa.ipc.new_stream(file, rows.schema) as writer:  # Parts may differ in their columns.
                         writer.write_table(rows, max(1, len(rows) * _RUN_BATCH_BYTES // max(1, rows.nbytes)))
         except OSError as error:
             raise StreamkitError(
@@ -152,4 +152,4 @@ def with_short_texts(rows: Rows) -> Rows:
     """The rows with only as much of each record's text as a rejection would show."""
     if "text" not in rows.schema.names:
         return rows
-    return rows.set_column(rows.schema.get_field_index("text"), "text", pc.binary_slice(rows["text"], 0, SHOWN_BYTES))
+    return rows.set_column(rows.schema.get_field_index("text"), "text", pc.binary_slice(rows["text"], 0, RECORD_BYTES))

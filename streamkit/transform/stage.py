@@ -26,7 +26,7 @@ from streamkit.transform.points import coordinate_columns, coordinate_fields
 from streamkit.transform.readings import FieldsReader
 from streamkit.transform.rows import FILTERED, NO_TIME, Rows, joined
 
-Cells = dict[str, Array]
+Named = dict[str, Array]
 """The columns of the fields that are read by name."""
 _CELL_CHARACTERS = 60
 _DECIMAL_POINT = r"\s*[-+]?(?:0\.\d+|[1-9]\d*\.(?:\d{1,2}|\d{4,})|[1-9]\d{3,}\.\d+)\s*"
@@ -82,7 +82,7 @@ class Transform:
             columns["written"] = np.asarray(written, np.int64)
         cells = {field: self._find(table, field, count) for field in self._plan.fields}
         if table.delimiter == ";" and count and self._has_decimal_points(table):
-            table = replace(table, delimiter="\t")
+            table = replace(table, delimiter="\t")  # The readers of numbers doubt a point only between semicolons.
         refused = self._read_key_and_time(cells, table.delimiter, columns)
         faulty = [np.empty(0, np.intp), *(rows for cause, rows in refused.items() if cause != FILTERED)]
         for i, wanted in enumerate(self._plan.wanted):
@@ -120,7 +120,7 @@ class Transform:
         return items, written
 
     def _has_decimal_points(self, table: Table) -> bool:
-        """Semicolons suggest decimal commas, unless the numbers of the first record have points and no commas."""
+        """Whether the first record's numbers have points and no commas, although semicolons suggest decimal commas."""
         if self._points is None:
             aside = {loose(name) for name in (*self._aside, *self._plan.request(self._name).texts)}
             firsts = (to_arrow(cells[:1]) for name, cells in table.columns.items() if loose(name) not in aside)
@@ -137,8 +137,8 @@ class Transform:
             raise fields.absent(self._name, field, table.columns)
         return plain(pa.nulls(count) if found is None else found)
 
-    def _read_key_and_time(self, cells: Cells, delimiter: str | None, columns: dict[str, Any]) -> Causes:
-        """Adds both to `columns`, and gives the rows that lack either."""
+    def _read_key_and_time(self, cells: Named, delimiter: str | None, columns: dict[str, Any]) -> Causes:
+        """Adds the key and the time to `columns`, and gives the rows that lack either."""
         refused: Causes = {}
         parts = []
         for field in self._plan.key:
@@ -173,7 +173,7 @@ class Transform:
             if "time" in columns:
                 columns["time"] = np.where(present(messages), NO_TIME, columns["time"])
 
-    def _read(self, wanted: Wanted, table: Table, cells: Cells, count: int) -> tuple[Any, Causes]:
+    def _read(self, wanted: Wanted, table: Table, cells: Named, count: int) -> tuple[Any, Causes]:
         kind, names = wanted
         field, delimiter = names[0], table.delimiter
         if kind == "record":
@@ -188,7 +188,7 @@ class Transform:
             return self._read_point(names, table, cells, count)
         return values, self._about([field], causes, [cells[field]])
 
-    def _read_point(self, patterns: Sequence[str], table: Table, cells: Cells, count: int) -> tuple[Array, Causes]:
+    def _read_point(self, patterns: Sequence[str], table: Table, cells: Named, count: int) -> tuple[Array, Causes]:
         names = self._matching_coordinates(patterns, table, count) if any(map(is_glob, patterns)) else patterns
         if not names:
             return from_matrix(np.full((count, 1), np.nan)), {}
@@ -240,7 +240,7 @@ class Transform:
                 cells = replaced(cells, rows, pc.utf8_slice_codeunits(texts, 0, _CELL_CHARACTERS))
         return cells
 
-    def _carried(self, names: Sequence[str], table: Table, cells: Cells, count: int) -> Array:
+    def _carried(self, names: Sequence[str], table: Table, cells: Named, count: int) -> Array:
         if names != ("*",):
             return json_objects({name: cells[name] for name in names}, count)
         if getattr(table.texts, "type", None) == JSON:
@@ -259,7 +259,7 @@ def _shown(cells: Array) -> Array:
 
 
 def _escaped(texts: Array) -> Array:
-    """One part of a key of several fields."""
+    """Escapes one part of a key of several fields."""
     for sign, escape in (("%", "%25"), ("/", "%2F")):
         texts = pc.replace_substring(texts, sign, escape) if holds(texts, sign) else texts
     return texts

@@ -44,7 +44,7 @@ class Append(NamedTuple):
         with self.path.open("r+b") as file:
             written = file.seek(0, os.SEEK_END) - self.start
             file.seek(self.start)
-            found = file.read(len(self.head)).rstrip(b"\0")  # a power cut leaves zeros
+            found = file.read(len(self.head)).rstrip(b"\0")  # A power cut leaves zeros.
             if not 0 < written <= self.size or not self.head.startswith(found):
                 if written > 0:
                     log.warning("%s has changed since the crash and is left alone; lines may repeat", self.path)
@@ -53,7 +53,7 @@ class Append(NamedTuple):
                 file.truncate(self.start)
                 os.fsync(file.fileno())
                 return
-        replace_file(self.path, b"")  # version 0.1 noted each new file of a Parquet folder as an append
+        replace_file(self.path, b"")  # Version 0.1 noted each new file of a Parquet folder as an append.
 
 
 class Replacement(NamedTuple):
@@ -78,7 +78,7 @@ Plan = list[tuple[Append | Replacement, bytes]]
 
 
 def prepared(plan: Plan, state_folder: Path) -> Prepared:
-    """The note names each file relative to the state, so that the two can be moved together."""
+    """A plan as a part of a commit. Its note names each file relative to the state, so both can be moved together."""
 
     def perform() -> None:
         for change, content in plan:
@@ -95,7 +95,7 @@ def prepared(plan: Plan, state_folder: Path) -> Prepared:
 
 
 def undo(notes: list[Any], state_folder: Path) -> None:
-    """Version 0.1 noted one append by itself, and not in a list."""
+    """Takes back the changes of a note. Version 0.1 noted one append by itself, and not in a list."""
     for name, *described in reversed([notes] if notes and isinstance(notes[0], bytes) else notes):
         path = (state_folder / os.fsdecode(name)).resolve()
         with writing(path):
@@ -131,6 +131,6 @@ def writing(place: Path | str) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        raise  # as after `| head`, which needs no message
+        raise  # This happens after `| head`, and needs no message.
     except OSError as error:
         raise StreamkitError(f"cannot write {place}: {error.strerror}; a later run goes on from here") from error

@@ -60,7 +60,7 @@ class FilesSource(Source[list[Path]]):
         elif any(glob.has_magic(str(entry)) or (context.folder / entry).is_dir() for entry in self.settings):
             from streamkit.connectors.files.listing import list_files
 
-            list_files(context)  # refuses an entry that would take in the output
+            list_files(context)  # This refuses an entry that would take in the output.
 
     def browse(self, context: Context) -> "BrowsableInput":
         from streamkit.connectors.files.source import FileSource
@@ -83,8 +83,8 @@ class FilesSource(Source[list[Path]]):
 def _require_bounded(path: S3Path, context: Context) -> None:
     if context.mode != "bounded":
         raise UsageError(
-            f"{path} is on S3, where objects cannot be followed or appended to; that takes a plain run over finished "
-            "files, and not --follow, --drain or a live source"
+            f"{path} is on S3, where objects cannot be followed or appended to; that takes a bounded run, and "
+            "not --follow, --drain or an unbounded source"
         )
 
 

@@ -103,7 +103,12 @@ def _objects(context: Context, entry: S3Path) -> list[Path]:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
+    def refuse(error: OSError) -> None:
+        """A folder that has just gone holds no records, and neither does the one that a volume keeps for repairs."""
+        if not isinstance(error, FileNotFoundError) and Path(error.filename).name != "lost+found":
+            raise UsageError(f"{error.filename}: cannot list the folder: {error.strerror}") from None
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not _WORKING.fullmatch(name)]
         paths = (Path(parent, name) for name in names if not _NOT_DATA.fullmatch(name))
         yield from filter(Path.is_file, paths)
@@ -118,7 +123,7 @@ def _in_working_folder(path: Path, pattern: Path) -> bool:
 
 
 def _refuse_tables(folders: set[Path]) -> None:
-    """The files of a lakehouse table include rows that were deleted, replaced or never committed."""
+    """Refuses a lakehouse table, whose files include rows that were deleted, replaced or never committed."""
     for folder in {parent for each in folders for parent in (each, *each.parents)}:
         for name, kind in _TABLE_LOGS.items():
             if os.path.isdir(folder / name):  # noqa: PTH112 (pathlib's may raise)
@@ -135,14 +140,14 @@ def _table_error(folder: Path, kind: str) -> UsageError:
 
 
 def _natural(path: Path) -> list[str]:
-    """`part-2` comes before `part-10`."""
+    """The key by which paths are sorted, so that `part-2` comes before `part-10`."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in path.parts] + [str(path)]
 
 
 def _same(one: Path, other: Path) -> bool:
     try:
         return one.samefile(other)
-    except OSError:  # a followed file may be rotated away at any moment
+    except OSError:  # A followed file may be rotated away at any moment.
         return False
 
 
@@ -152,7 +157,7 @@ def _outputs(context: Context) -> list[tuple[str, Path]]:
 
 
 def _refuse_outputs(context: Context, entry: Path, base: Path, pattern: tuple[str, ...]) -> None:
-    """Goes by names, so that the first run is refused, and not only the one that would find the output."""
+    """Refuses a pattern that fits the name of an output, even before that output exists."""
     for role, output in _outputs(context):
         target, base = output.resolve(), base.resolve()
         if target.is_relative_to(base) and _fits(target.relative_to(base).parts, pattern):

@@ -55,7 +55,7 @@ class _XzStreams:
     def read(self, size: int) -> bytes:
         while True:
             if self._stream.eof:
-                packed = self._stream.unused_data.lstrip(b"\0")  # streams may be padded
+                packed = self._stream.unused_data.lstrip(b"\0")  # Streams may be padded.
                 while not packed:
                     if not (more := self._file.read(_PIPED)):
                         return b""
@@ -69,8 +69,8 @@ class _XzStreams:
                 return data
 
 
-def patient(file: BinaryIO, pause: Callable[[], None]) -> BinaryIO:
-    """A pipe may be silent for ever, so `pause` is called while it is waited for."""
+def interruptible(file: BinaryIO, pause: Callable[[], None]) -> BinaryIO:
+    """The file, made to call `pause` while it waits for a pipe, which may be silent for ever."""
     if file.seekable() or os.name != "posix":
         return file
 
@@ -80,7 +80,7 @@ def patient(file: BinaryIO, pause: Callable[[], None]) -> BinaryIO:
             pause()
         return os.read(file.fileno(), min(size, _PIPED))
 
-    return _resumed(b"", read)
+    return stream_of(read)
 
 
 def codec_of(start: bytes) -> str | None:
@@ -93,8 +93,8 @@ def unpacking(file: BinaryIO, codec: str, name: str) -> Any:
     if codec == "zip":
         return _only_member(file, name)
     if codec == "xz":
-        return _resumed(b"", _XzStreams(file).read)
-    own = _resumed(b"", file.read)  # Arrow closes what it is given
+        return stream_of(_XzStreams(file).read)
+    own = stream_of(file.read)  # Arrow closes what it is given.
     return pa.CompressedInputStream(own, "bz2" if codec == "bzip2" else codec)
 
 
@@ -104,7 +104,7 @@ def unpacked(file: BinaryIO, name: str) -> tuple[BinaryIO, bytes]:
     if file.seekable():
         file.seek(-len(start), io.SEEK_CUR)
     else:
-        file = _resumed(start, file.read)
+        file = stream_of(file.read, start)
     if not (codec := codec_of(start)):
         return file, start
     stream = None
@@ -119,11 +119,11 @@ def unpacked(file: BinaryIO, name: str) -> tuple[BinaryIO, bytes]:
             raise StreamkitError(problem) from None
 
     start = read(_START)
-    return _resumed(start, read), start
+    return stream_of(read, start), start
 
 
 def _only_member(file: BinaryIO, name: str) -> Any:
-    if not file.seekable():  # the index is at the end
+    if not file.seekable():  # The index is at the end.
         copy = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the stream)
         shutil.copyfileobj(file, copy)
         file = copy
@@ -132,14 +132,15 @@ def _only_member(file: BinaryIO, name: str) -> Any:
         file.seek(0)
         return file
     paths = {PurePosixPath(member.filename): member for member in archive.infolist() if not member.is_dir()}
-    members = [member for path, member in paths.items() if not path.name.startswith(".")]  # macOS adds such files
+    members = [member for path, member in paths.items() if not path.name.startswith(".")]  # macOS adds those.
     if len(members) != 1:
         raise UsageError(f"{name}: the zip archive holds {len(members)} files, not one; unpack it, and name the folder")
     try:
         return archive.open(members[0])
-    except RuntimeError as error:  # it has a password, or a compression that Python lacks
+    except RuntimeError as error:  # It has a password, or a compression that Python lacks.
         raise UsageError(f"{name}: cannot read the zip archive; unpack it first ({error})") from None
 
 
-def _resumed(start: bytes, read: Callable[[int], bytes]) -> BinaryIO:
+def stream_of(read: Callable[[int], bytes], start: bytes = b"") -> BinaryIO:
+    """A file that cannot seek, which holds `start` and then whatever `read` gives."""
     return io.BufferedReader(_Resumed(start, read))

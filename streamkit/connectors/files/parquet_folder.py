@@ -53,7 +53,7 @@ class ParquetFolder:
 
     def __init__(self, path: Path, pipeline: str, empty: Results) -> None:
         if path.is_file():
-            raise UsageError(f"a live source writes {path} as a folder of parts, but it is a file; move it away")
+            raise UsageError(f"an unbounded run writes {path} as a folder of parts, but it is a file; move it away")
         self._path, self._pipeline, self._empty = path, pipeline, empty
         self._versioned = empty.role == "results"
         self._open = path / f"{OPEN}{pipeline}.parquet"
@@ -83,7 +83,7 @@ class ParquetFolder:
         else:
             table = only_results(table, _last_versions(table))
             contents = {self._open: _encoded(table.filter(pc.invert(table["final"])))}
-            if pc.any(added["final"]).as_py():  # the part comes first, so that a reader of both misses no result
+            if pc.any(added["final"]).as_py():  # The part comes first, so that a reader of both misses no result.
                 contents = {newest: _encoded(table.filter(table["final"]))} | contents
         return [
             (Replacement.of(path, earlier[path], new), new) for path, new in contents.items() if new != earlier[path]

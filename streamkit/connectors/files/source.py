@@ -16,9 +16,8 @@ from streamkit.api import Context, ReadRequest, StreamkitError, Table, UsageErro
 from streamkit.batch import Batch
 from streamkit.config.pipeline import ConnectorPlan
 from streamkit.connectors.files.listing import STDIN, list_files
-from streamkit.connectors.files.opening import patient, unpacked
-from streamkit.formats.choice import FormatChoice
-from streamkit.formats.reading import checked_tables
+from streamkit.connectors.files.opening import interruptible, unpacked
+from streamkit.formats.choice import FormatChoice, checked_tables
 from streamkit.transform.bounded import BLOCK, BoundedReader
 from streamkit.transform.fields import lookup
 from streamkit.transform.originals import Originals, with_originals
@@ -121,10 +120,10 @@ class FileSource:
 
     @contextmanager
     def _opened(self, number: int) -> Iterator[BinaryIO]:
-        """A pipe can be read only once. If it may have to be read again, it is first copied to disk."""
+        """Opens a file at its start. A pipe that may have to be read again is first copied to disk."""
         with ExitStack() as stack:
             if number not in self._copies:
-                file = patient(_open(self.paths[number], stack), self._pause)
+                file = interruptible(_open(self.paths[number], stack), self._pause)
                 if self._sizes[number] is not None or not self._plan.read_twice:
                     yield file
                     return

@@ -44,7 +44,7 @@ def appending(sink: Target, context: Context, empty: Results) -> Iterator[Writer
             with writing(sink.path):
                 if holds_bounded_results(content_of(sink.path), context.name, context.plan.transform.start):
                     raise repetition(sink, context)
-        if sink.role != "rejected" or sink.path.exists():  # so that a sink that cannot be written shows at once
+        if sink.role != "rejected" or sink.path.exists():  # A sink that cannot be written must fail at once.
             writer.write_now(empty)
         yield writer
         return
@@ -173,7 +173,7 @@ def _standard(sink: Target) -> BinaryIO:
 
 
 def _refuse_to_replace_parts(sink: Target) -> None:
-    """What an unbounded run wrote cannot be made again, since its input may be gone. It is known by its content."""
+    """Refuses a file whose content shows that an unbounded run wrote it, since that run's input may be gone."""
     if not (path := sink.path) or sink.role != "results":
         return
     if path.is_file() and sink.format != "parquet":

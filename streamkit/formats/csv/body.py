@@ -1,6 +1,6 @@
 """The lines below a header: the simple ones are read with Arrow, all at once, and the others one by one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from streamkit.formats.arrow import (
 )
 from streamkit.formats.csv.header import Header, is_figure, item_index, matching_columns, named_columns
 from streamkit.formats.csv.records import Grammar
-from streamkit.formats.limits import MAX_RECORD, SHOWN_BYTES, TOO_LONG, not_text, shown
+from streamkit.formats.limits import MAX_RECORD, TOO_LONG, not_text, shown
 
 _SHORTEST = 8
 """A short row is filled up for Arrow if that makes it less than this many times as wide."""
@@ -128,7 +128,7 @@ class Body:
             pass
         widths, unquoted = self._widths(lines)
         width = self._width
-        if width < (usual := int(np.median(widths))) < width + 1000:  # every record may end in a delimiter
+        if width < (usual := int(np.median(widths))) < width + 1000:  # Every record may end in a delimiter.
             fitting = (widths == usual) & matching(unquoted, self._grammar.ending_in_empty(usual - width))
             width = usual
         else:
@@ -184,7 +184,7 @@ class Body:
             if row < after:
                 continue
             if line_end - start > MAX_RECORD:
-                odd.malformed.append(Malformed(first_line + row, TOO_LONG, shown(data[start : start + SHOWN_BYTES])))
+                odd.malformed.append(Malformed(first_line + row, TOO_LONG, shown(data[start:line_end])))
                 continue
             if not (record := self._grammar.record(data, start, final)):
                 return int(row)
@@ -193,7 +193,7 @@ class Body:
                 after = row + text.count(b"\n")
                 simple[row:after] = False
             if fault := record.fault or self._fault(record.cells, text):
-                odd.malformed.append(Malformed(first_line + row, fault, shown(text[:SHOWN_BYTES])))
+                odd.malformed.append(Malformed(first_line + row, fault, shown(text)))
             elif any(map(bytes.strip, record.cells)):
                 odd.rows.append(row)
                 odd.texts.append(text)
@@ -208,7 +208,7 @@ class Body:
         return b"\0" in (cell if exact else text)
 
     def _fault(self, cells: list[bytes], text: bytes) -> str | None:
-        """A row may leave out its last cells, as spreadsheets do with empty ones, but a lone cell is no record."""
+        """Why a row is malformed, if it is. It may leave out its last cells, as spreadsheets do with empty ones."""
         if b"\0" in text and (
             text.startswith(b"\0") or any(self._is_cut_short(cell, at) for at, cell in enumerate(cells))
         ):
@@ -227,6 +227,19 @@ class Body:
         return None
 
 
+def rejecting(table: Table, rows: list[int], cause: str) -> Table:
+    """A table that a `Body` gave, with some of its records moved to the malformed ones."""
+    lines, kept = np.asarray(table.lines), np.ones(len(table.texts), bool)
+    kept[rows] = False
+    return replace(
+        table,
+        columns={name: cells.filter(kept) for name, cells in table.columns.items()},
+        lines=lines[kept],
+        texts=table.texts.filter(kept),
+        malformed=[*table.malformed, *(Malformed(lines.item(r), cause, shown(table.texts[r].as_py())) for r in rows)],
+    )
+
+
 def _item(cells: Array, index: int) -> Array:
     """One item of each flat array in brackets, or null. Semicolons part the items, or else commas, or else spaces."""
     (inner,) = pc.extract_regex(cells, r"^\s*[\[({]\s*(?P<inner>[^\[\](){}]*?)\s*[\])}]\s*$").flatten()
@@ -238,7 +251,7 @@ def _item(cells: Array, index: int) -> Array:
 
 
 def _unpadded(cell: bytes) -> bytes:
-    """Exports of fixed-width text keep the NUL bytes that fill it up."""
+    """The cell without the NUL bytes with which exports of fixed-width text fill it up."""
     return cell.rstrip().rstrip(b"\0") if b"\0" in cell else cell
 
 

@@ -18,7 +18,7 @@ from streamkit.formats import fields
 from streamkit.formats.limits import MAX_RECORD, not_text
 
 DELIMITERS = ("\t", ";", "|", ",")
-"""A later one is more likely to be a part of a cell."""
+"""The delimiters that are tried, in this order. A later one is more likely to be a part of a cell."""
 SEARCHED = 200
 """How many lines that are not blank may come before the header."""
 _WRAPPED = 8

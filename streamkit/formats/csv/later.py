@@ -30,7 +30,7 @@ def later_headers(
     `figures` are the columns that are known to hold numbers or dates, as `columns_of_figures` gives them.
     """
     if len(header.names) < 2 and not set(request.fields) - request.texts:
-        return  # in a list of words, any word is a record
+        return  # In a list of words, any word is a record.
     suspects = np.r_[_worded(table, request), [bad.line for bad in table.malformed]]
     if not len(rows := np.unique(suspects).astype(np.intp) - first_line):
         return
@@ -92,7 +92,7 @@ def _is_other_header(names: list[str], header: Header, request: ReadRequest) -> 
     fields, texts = set(map(loose, request.fields)), set(map(loose, request.texts))
     shared = {name for name in {*new} & {*old, *fields} if name and not is_figure(name)}
     if not (fields - texts or request.globs):
-        return False  # only a number that is missing from its column can show that a line is no record
+        return False  # Only a number that is missing from its column can show that a line is no record.
     if not shared or sum(map(bool, new)) < 2 or any(new.count(field) > 1 for field in fields):
         return False
     if len(shared) > 1 and fields - texts and fields <= shared:
@@ -146,6 +146,6 @@ class Preamble:
 
 
 def _shape(cells: list[str]) -> str:
-    """A lone cell is a title, whose digits may change. Elsewhere digits may tell the keys of records apart."""
+    """A line's shape. The digits in a lone cell do not count, since it is a title and they may change."""
     filled = sum(map(bool, cells))
     return f"{filled} {(cells[0] if filled > 1 else re.sub(r'[0-9]+', '0', cells[0]))[:60]}"

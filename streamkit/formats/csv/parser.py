@@ -1,21 +1,19 @@
 """Reads delimited text: finds its header and any later ones, and gives the lines below each to a `Body`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamkit.api import Malformed, ReadRequest, Table, UsageError
+from streamkit.api import ReadRequest, Table, UsageError
 from streamkit.formats.arrow import Array, matching, replaced
-from streamkit.formats.csv.body import Body
+from streamkit.formats.csv.body import Body, rejecting
+from streamkit.formats.csv.footers import Footers
 from streamkit.formats.csv.header import Header, find_header, item_index, named_columns
 from streamkit.formats.csv.later import Preamble, cells_of, columns_of_figures, later_headers
-from streamkit.formats.csv.totals import Totals
 from streamkit.formats.cutter import blocks, read_lines
-from streamkit.formats.limits import SHOWN_BYTES, shown
 
 _HEAD = 4096
 """The lines in which the header is looked for, blank ones included."""
@@ -55,10 +53,11 @@ class CsvParser:
         """Whether a record has left out its last cells."""
         self._overhanging: list[int] | None = state.get("overhanging")
         """While every record has had one cell more than the header: how many there were, and how many filled it."""
-        # A footer has no time, and if the first cell is read as text, the footer is a key of its own.
+        # A footer does harm only if it can pass for a record. It cannot where records need a time, and where the
+        # first cell is read as text it becomes a key of its own.
         first_is_text = any(at == 0 and field in request.texts for field, at in self._body.named.items())
         unnoticed = not (request.times or first_is_text or len(header.names) == 1)
-        self._totals = Totals(request.name, header.delimiter, state.get("totals")) if unnoticed else None
+        self._footers = Footers(request.name, header.delimiter, state.get("totals")) if unnoticed else None
         return self._body
 
     def state(self) -> dict[str, Any]:
@@ -70,7 +69,7 @@ class CsvParser:
             "figures": self._figures,
             "ragged": self._ragged,
             "overhanging": self._overhanging,
-            "totals": self._totals and self._totals.state(),
+            "totals": self._footers and self._footers.state(),
         }
 
     def parse(self, lines: Array, first_line: int, final: bool) -> tuple[Table | None, int]:
@@ -93,14 +92,14 @@ class CsvParser:
         if not len(lines):
             return None, before
         table, taken = self._sections(body, lines, first_line, final)
-        if self._totals:
-            table = self._totals.without_footers(table, lookahead=not self._live, at_end=final)
+        if self._footers:
+            table = self._footers.without_footers(table, lookahead=not self._live, at_end=final)
         return table, before + taken
 
     def _undecided(self, lines: Array, body: Body) -> int:
         """The first of the last lines whose meaning depends on what follows: a preamble, or perhaps a footer."""
         end = min(self._preamble.rows_above(lines, 0, len(lines)), default=len(lines))
-        return end - self._totals.awaits_more(lines[:end], body.blank) if self._totals and not self._live else end
+        return end - self._footers.awaits_more(lines[:end], body.blank) if self._footers and not self._live else end
 
     def _sections(self, body: Body, lines: Array, first_line: int, final: bool) -> tuple[Table, int]:
         """Reads the lines below one header. Only if later ones are among them are they read again, in sections."""
@@ -130,7 +129,7 @@ class CsvParser:
         if self._overhanging is None or self._request.columns:
             return
         delimiter, names = body.header
-        for part in (lines[:4], lines[4:]):  # as a rule the first record settles it
+        for part in (lines[:4], lines[4:]):  # As a rule the first record settles it.
             part = part.filter(~matching(part, body.blank))
             count, filled = self._overhanging
             longer = np.logical_and.accumulate(body.widths(part) == len(names) + 1)
@@ -155,13 +154,7 @@ class CsvParser:
         count, width = len(cells_of(text, body.header.delimiter)), len(body.header.names)
         if count >= width or count - 1 > body.last_read or (body.widths(table.texts[:-1]) < width).any():
             return table
-        return replace(
-            table,
-            columns={name: cells[:-1] for name, cells in table.columns.items()},
-            lines=lines[:-1],
-            texts=table.texts[:-1],
-            malformed=[*table.malformed, Malformed(line, _CUT_OFF, shown(text[:SHOWN_BYTES]))],
-        )
+        return rejecting(table, [len(lines) - 1], _CUT_OFF)
 
 
 def _joined(tables: list[Table]) -> Table:
@@ -180,7 +173,7 @@ def _joined(tables: list[Table]) -> Table:
 
 
 def _single_spaced(lines: Array) -> Array:
-    """Spaces line up columns, so any number of them is one delimiter."""
+    """The lines with one space for each run of them, since spaces line up columns."""
     lines = pc.replace_substring_regex(lines, r'((?:"[^"]*"|[^" ])+)( ?) *', r"\1\2")
     return pc.replace_substring_regex(lines, r"^ +| (\r?\n)", r"\1")
 

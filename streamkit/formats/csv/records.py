@@ -80,7 +80,7 @@ class Grammar:
         return self._unquoted(data[start:line_end], line_end)
 
     def _unquoted(self, line: bytes, end: int) -> Record:
-        """Some writers never quote. Their line is sound if it has every cell, and no cell has half a pair of quotes."""
+        """Reads a line as one of a writer that never quotes. It must have every cell, and none with a lone quote."""
         cells = line.split(self._delimiter)
         if len(cells) == self._width and not any(cell.count(b'"') % 2 for cell in cells):
             return Record([_without_quotes(cell.strip()) for cell in cells], end)

@@ -24,7 +24,7 @@ _ARRAY_LINES = re.compile(_START + rb"\[[^\r\n]*\][ \t]*+[\r\n]\s*+[\[{]")
 
 
 def read(file: BinaryIO, request: ReadRequest) -> Iterator[Table]:
-    """Goes by the content, since `.json` and `.jsonl` are each used for both."""
+    """Tells lines from a document by the content, since `.json` and `.jsonl` are each used for both."""
     text, parser = blocks(file, request), JsonParser(request)
     head, text = head_of(text, request.size)
     if is_one_large_object(head) and (wrapper := Wrapper.find(head, request)):
@@ -57,7 +57,7 @@ class JsonParser:
         return self.records.table(lines, np.arange(len(lines)) + first_line) if len(lines) else None, len(lines)
 
     def check_fields(self) -> None:
-        """At the end of a file that had records: each field was in one of them."""
+        """At the end of a file that had records, refuses a field that was in none of them."""
         records, explode = self.records, self._request.explode
         for field in (*filter(None, [explode]), *self._request.fields):
             if field in records.unseen and records.spellings is not None and not (explode and records.is_hollow):

@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
-_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+"""Writes any value as JSON, with null for NaN and the infinities."""
 
 
 def to_json(value: Any) -> bytes:
-    """NaN becomes null. An infinity stays one, since it must not pass for a missing value."""
-    text = _encode(value)
-    return _encode(_with_infinities(value)) if b"null" in text else text
+    """The value as JSON, in which NaN is null. An infinity stays one, since it must not pass for a missing value."""
+    text = encode(value)
+    return encode(_with_infinities(value)) if b"null" in text else text
 
 
 def _with_infinities(value: Any) -> Any:

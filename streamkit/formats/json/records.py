@@ -15,7 +15,7 @@ from streamkit.formats.json.kernels import COUNT, END, START, Tape
 from streamkit.formats.json.paths import first_record, lists_in, names_in, paths_of, spelt_in
 from streamkit.formats.json.tape import TapeRecords
 from streamkit.formats.json.trie import PathTrie
-from streamkit.formats.limits import MAX_RECORD, SHOWN_BYTES, TOO_DEEP, TOO_LONG, not_text, shown
+from streamkit.formats.limits import MAX_RECORD, TOO_DEEP, TOO_LONG, not_text, shown
 
 _CAUSES = {kernels.BROKEN: "the record is not valid JSON", kernels.TOO_DEEP: TOO_DEEP}
 
@@ -41,15 +41,15 @@ class JsonRecords:
         """The fields that the first record spelt in another case, and how. `None` until there was a record."""
         self.is_hollow = True
         """Whether there was no record yet, as where every exploded array is empty."""
-        self._plant_trie()
+        self._build_trie()
 
     def table(self, messages: Array, lines: Int64s) -> Table:
-        """`messages` is a binary array without nulls, and `lines` has the line or offset of each."""
+        """The records in `messages`, a binary array without nulls. `lines` has the line or offset of each message."""
         if self._trie.is_overgrown:
-            self._plant_trie()
+            self._build_trie()
         messages, lines, malformed = self._readable(messages, lines)
         data = np.frombuffer(content(messages), np.uint8)
-        data.flags.writeable = False  # the kernels are then compiled only once
+        data.flags.writeable = False  # The kernels are then compiled for only one type of array.
         offsets = offsets_of(messages) - offsets_of(messages)[0] if len(messages) else np.zeros(1, np.int32)
         tape = self._scan(data, offsets)
         if self.unseen and self._look_at(data, tape):
@@ -57,7 +57,7 @@ class JsonRecords:
         found = TapeRecords(tape, whole=self._request.whole)
 
         def refuse(message: int, cause: str, start: int, end: int) -> None:
-            malformed.append(Malformed(lines.item(message), cause, shown(data[start:end][:SHOWN_BYTES].tobytes())))
+            malformed.append(Malformed(lines.item(message), cause, shown(data[start:end].tobytes())))
 
         for message in np.flatnonzero(tape.outcomes).tolist():
             if cause := self._causes.get(tape.outcomes.item(message)):
@@ -75,7 +75,7 @@ class JsonRecords:
         malformed.sort(key=lambda each: each.line)
         return Table(self._columns(values, found), lines[found.messages], texts, malformed, None, indexes, cells)
 
-    def _plant_trie(self) -> None:
+    def _build_trie(self) -> None:
         request, self._trie = self._request, PathTrie(self._request.globs)
         self._nodes: dict[str, list[int]] = {}
         """The places where each named field may be, of which the first that has a value counts."""
@@ -91,7 +91,7 @@ class JsonRecords:
             faults |= dict.fromkeys(np.flatnonzero(np.diff(offsets_of(messages)) > MAX_RECORD).tolist(), TOO_LONG)
         if not faults:
             return messages, lines, []
-        malformed = [Malformed(lines.item(i), c, shown(messages[i].as_py()[:SHOWN_BYTES])) for i, c in faults.items()]
+        malformed = [Malformed(lines.item(i), c, shown(messages[i].as_py())) for i, c in faults.items()]
         kept = np.delete(np.arange(len(messages)), list(faults))
         return messages.take(kept), lines[kept], malformed
 
@@ -138,7 +138,7 @@ class JsonRecords:
                 self.spellings = {f: list(path) for f, path in spelt.items() if path and path not in paths_of(f)}
                 respelt = bool(self.spellings)
         if respelt:
-            self._plant_trie()
+            self._build_trie()
         return respelt
 
     def _columns(self, values: Values, found: TapeRecords) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from streamkit.formats.json import kernels
 from streamkit.formats.json.kernels import Trie
 
 _MOST_NODES = 20 * MAX_FIELDS
-"""A glob such as `t*` must look at every name, also at those that are new in each record. Those are forgotten."""
+"""A larger trie is begun anew. A glob such as `t*` adds every name to it, also those that are new in each record."""
 
 
 class _Members(list[tuple[str, Any]]):

@@ -4,6 +4,7 @@ import re
 import signal
 import tarfile
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -87,6 +88,23 @@ def test_folders_globs_and_lists(folder):
     assert names(["in/c[1].csv", "in/a-10.csv", "in/a*.csv"]) == ["c[1].csv", "a-10.csv", "a-2.csv"]
     with pytest.raises(UsageError, match="no such file"):
         read_all(folder.path, ["in", "out/*.csv"])
+
+
+def test_a_subfolder_that_cannot_be_listed_is_not_passed_over(folder, monkeypatch):
+    for name in ("a.csv", "lost+found/b.csv", "private/c.csv"):
+        folder.write(f"in/{name}", "v\n1\n")
+    closed, scandir = {"lost+found"}, os.scandir
+
+    def guarded(path):  # File modes do not stop root.
+        if Path(path).name in closed:
+            raise PermissionError(13, "Permission denied", str(path))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert read_all(folder.path, "in").values == [1, 1]
+    closed.add("private")
+    with pytest.raises(UsageError, match="private: cannot list the folder: Permission denied"):
+        read_all(folder.path, "in")
 
 
 class Pairs(Format):

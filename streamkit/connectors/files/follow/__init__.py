@@ -1,4 +1,4 @@
-"""Files as a live source: they grow, rotate, are truncated and appear."""
+"""Files as an unbounded source: they grow, rotate, are truncated and appear."""
 
 from streamkit.connectors.files.follow.source import FollowedFiles
 

@@ -28,7 +28,7 @@ def version_of(status: os.stat_result) -> Version:
 
 
 class Content:
-    """Reads at any offset. In an archive, going backwards starts over."""
+    """An open file that can be read at any offset of its unpacked bytes. Going backwards in an archive starts over."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("rb", buffering=0)
@@ -38,7 +38,7 @@ class Content:
 
     @classmethod
     def at(cls, path: Path, identity: Identity) -> Self | None:
-        """`None` if that file no longer has that name."""
+        """Opens the file with this identity, or gives `None` if it no longer has this path."""
         try:
             content = cls(path)
         except FileNotFoundError:
@@ -56,7 +56,7 @@ class Content:
         return os.fstat(self._file.fileno())
 
     def read(self, offset: int, size: int) -> bytes:
-        """Fewer bytes than `size` only at the end."""
+        """Reads `size` bytes, or fewer at the end of the file."""
         if not (codec := self.codec):
             return os.pread(self._file.fileno(), size, offset)
         try:

@@ -13,12 +13,11 @@ import numpy as np
 from streamkit.api import Format, ReadRequest, Table, UsageError
 from streamkit.config.transform import TransformPlan
 from streamkit.formats.arrow import Array, content
-from streamkit.formats.choice import TEXT_FORMATS, FormatChoice
+from streamkit.formats.choice import TEXT_FORMATS, FormatChoice, checked_tables
 from streamkit.formats.csv.parser import CsvParser
 from streamkit.formats.cutter import Cut, Cutter, Parser
 from streamkit.formats.hooks import BundledFormat
 from streamkit.formats.json.files import DOCUMENT, JsonParser
-from streamkit.formats.reading import checked_tables
 from streamkit.transform.fields import count_of
 from streamkit.transform.rows import Rows, joined
 from streamkit.transform.stage import Transform
@@ -141,7 +140,7 @@ class LineDecoder:
             self._refuse("a JSON array or indented JSON")
         if is_json and final and not data.endswith(b"\n") and _is_json(data.rpartition(b"\n")[2]):
             cut = self._cutter.cut(data, first_line, True)
-            self._cutter.unended = False  # whatever follows is a record of its own
+            self._cutter.unended = False  # Whatever follows is a record of its own.
             return cut
         return self._cutter.cut(data, first_line, final and (complete or not data or data.endswith((b"\n", b"\r"))))
 

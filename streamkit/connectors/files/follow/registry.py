@@ -16,7 +16,7 @@ from streamkit.api.transactions import Positions
 from streamkit.connectors.files.follow.content import Content, CutOffError, Identity, identity_of, version_of
 from streamkit.connectors.files.follow.fingerprint import HASHED_BYTES, Fingerprint, digest
 from streamkit.connectors.files.follow.relatives import Relatives, is_rotated_name
-from streamkit.connectors.files.follow.tail import Position, Shared, Tail
+from streamkit.connectors.files.follow.tail import Position, Tail, TailContext
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class _Found(NamedTuple):
 
     @property
     def age(self) -> float:
-        """Renaming and deleting count as changes."""
+        """The seconds since its last change, which may be that it was renamed or deleted."""
         return time.time() - self.status.st_ctime
 
 
@@ -52,13 +52,13 @@ class FileRegistry:
         self,
         entries: list[Path],
         listing: Callable[[], list[Path]],
-        shared: Shared,
+        context: TailContext,
         positions: Positions | None,
         *,
         drain: bool,
     ) -> None:
-        self._entries, self._listing, self._shared, self._drain = entries, listing, shared, drain
-        self.tails = [Tail.restored(shared, stored) for stored in positions["files"]] if positions else []
+        self._entries, self._listing, self._context, self._drain = entries, listing, context, drain
+        self.tails = [Tail.restored(context, stored) for stored in positions["files"]] if positions else []
         self._next: int = positions["next"] if positions else 0
         self.unsure = False
         """Whether the last look missed a file for the first time."""
@@ -86,7 +86,7 @@ class FileRegistry:
         self._forget_ended(listed)
         free = dict(listed)
         lost = []
-        for tail in reversed(self.tails):  # of two tails with one inode, the newer has it
+        for tail in reversed(self.tails):  # Of two tails with one inode, the newer has it.
             if tail in self._ended:
                 continue
             if (found := free.get(tail.identity)) and self._attach(tail, found, listed=True):
@@ -104,12 +104,12 @@ class FileRegistry:
             self._looks += 1
 
     def _add(self, path: Path, identity: Identity, position: Position) -> Tail:
-        self.tails.append(Tail(self._shared, self._next, path, identity, position))
+        self.tails.append(Tail(self._context, self._next, path, identity, position))
         self._next += 1
         return self.tails[-1]
 
     def _forget_ended(self, listed: Listing) -> None:
-        """An ended tail is kept while its file may be in the middle of being saved again."""
+        """Removes the ended tails, except those whose file may be in the middle of being saved again."""
         young = {tail.path for tail in self.tails if tail.unread and tail.identity in listed} if self._ended else set()
         young &= {found.path for found in listed.values() if found.age < 2 * SETTLE_SECONDS}
         for tail in [tail for tail in self._ended if not tail.waiting and tail.path not in young]:
@@ -125,7 +125,7 @@ class FileRegistry:
         self._waiting.pop(tail, None)
 
     def _attach(self, tail: Tail, found: _Found, *, listed: bool) -> bool:
-        """Whether the file, which has the tail's inode, is still the one that was read."""
+        """Updates a tail from the file that has its inode. Returns false if that is no longer the one that was read."""
         tail.rename(found.path)
         version = version_of(found.status)
         if version != tail.version and tail.cursor.fingerprint.length:
@@ -142,7 +142,7 @@ class FileRegistry:
         return True
 
     def _seek(self, tail: Tail, listed: Listing) -> None:
-        """For a file that the source no longer lists as it was: rotated, truncated, replaced or deleted."""
+        """Finds out whether a file that is no longer listed as it was is rotated, truncated, replaced or deleted."""
         held = tail.content and _Found(tail.path, tail.content.status())
         found = held if held and held.status.st_nlink else self._beside(tail).get(tail.identity)
         if found and tail.identity not in listed and self._attach(tail, found, listed=False):
@@ -165,7 +165,7 @@ class FileRegistry:
             self._skip_short_copies(tail, listed)
         elif tail not in self._missed or self._may_come_back(tail):
             self.unsure |= tail not in self._missed
-            self._missed.add(tail)  # a look can miss a file that is being renamed, and a volume can come back
+            self._missed.add(tail)  # A look can miss a file that is being renamed, and a volume can come back.
             return
         elif not tail.cursor.whole:
             log.warning("%s is gone; it was read up to line %d", tail.path, tail.cursor.line - 1)
@@ -173,7 +173,7 @@ class FileRegistry:
         self._ended.add(tail)
         for copy in self.tails:
             if copy.original == tail.number and copy.unread and copy.position.skip > tail.cursor.next_line:
-                copy.begin_at(Position(skip=tail.cursor.next_line))  # it has lines that its original never gave
+                copy.begin_at(Position(skip=tail.cursor.next_line))  # It has lines that its original never gave.
 
     def _may_come_back(self, tail: Tail) -> bool:
         """Whether a folder that the source names is absent, or the file's volume is not mounted."""
@@ -185,7 +185,10 @@ class FileRegistry:
         return absent.parent.stat().st_dev != tail.identity[0] and not any(absent.parent.iterdir())
 
     def _go_on_in_copy(self, tail: Tail, listed: Listing, *, rewritten: bool) -> bool:
-        """Files may be alike by chance, so a copy counts only after a truncation, by its name, or as an archive."""
+        """Moves a tail to a copy of its file, and returns whether there is one.
+
+        Files may be alike by chance, so a copy counts only after a truncation, by its name, or as an archive.
+        """
         if not tail.fingerprint.length:
             return False
         owners = {other.identity: other for other in self.tails if other not in self._ended}
@@ -196,7 +199,7 @@ class FileRegistry:
             if not (content := Content.at(found.path, identity)):
                 continue
             with closing(content):
-                same_place = found.path == tail.path or identity[1] == tail.identity[1]  # devices get new numbers
+                same_place = found.path == tail.path or identity[1] == tail.identity[1]  # Devices get new numbers.
                 likely = rewritten or same_place or content.codec or is_rotated_name(found.path, tail.path)
                 if not (likely and tail.fingerprint.holds(content)):
                     continue
@@ -208,7 +211,7 @@ class FileRegistry:
         return False
 
     def _skip_short_copies(self, tail: Tail, listed: Listing) -> None:
-        """What was written between a copy and the truncation may have been read, and then the copy holds no news."""
+        """Marks as read each copy of a truncated file that ends before the place up to which that file was read."""
         for other in self._unread(listed):
             size = listed[other.identity].status.st_size
             if (
@@ -241,7 +244,7 @@ class FileRegistry:
                 with suppress(CutOffError):
                     relatives.skip_what_is_known(tail)
                     self._examined[tail] = tail.version
-            tail.close()  # there may be thousands
+            tail.close()  # There may be thousands of files.
         self._waiting = waiting
 
     def _must_wait(self, tail: Tail, relatives: Relatives | None) -> bool:

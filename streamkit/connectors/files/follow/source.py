@@ -15,7 +15,7 @@ from streamkit.batch import Batch
 from streamkit.config.pipeline import ConnectorPlan
 from streamkit.connectors.files.follow.decoding import Decoding
 from streamkit.connectors.files.follow.registry import FileRegistry
-from streamkit.connectors.files.follow.tail import Shared, Tail
+from streamkit.connectors.files.follow.tail import Tail, TailContext
 from streamkit.connectors.files.listing import STDIN, list_files
 from streamkit.formats.choice import FormatChoice
 from streamkit.transform.alignment import Aligner
@@ -64,8 +64,8 @@ class FollowedFilesReader:
         self._plan, self._drain, self._aligner = plan.transform, context.mode == "drain", Aligner(live=True)
         decoding = Decoding(plan.transform, FormatChoice(plan.formats, plan.format, plan.transform.encoding))
         entries = [context.folder / entry for entry in context.source.settings]
-        shared = Shared(context.folder, decoding, self._aligner)
-        self._registry = FileRegistry(entries, partial(list_files, context), shared, positions, drain=self._drain)
+        tails = TailContext(context.folder, decoding, self._aligner)
+        self._registry = FileRegistry(entries, partial(list_files, context), tails, positions, drain=self._drain)
         self.start = self._registry.positions()
         self._next_look = 0.0
         self._most = BATCH_BYTES

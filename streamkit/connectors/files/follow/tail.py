@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _LAST_LINE_BYTES = 2**20
 
 
-class Shared(NamedTuple):
+class TailContext(NamedTuple):
     """What all tails of one source use."""
 
     folder: Path
@@ -40,7 +40,7 @@ class Position(NamedTuple):
     skip: int = 0
     """The records on lines before this one have been emitted, from this file or from one that it is a copy of."""
     fingerprint: Fingerprint = Fingerprint()
-    """Covers every record that has been emitted from this file."""
+    """The fingerprint covers every record that has been emitted from this file."""
     whole: Version | None = None
     """The file's version, if nothing of it is left."""
     known: Sequence[int] = ()
@@ -62,15 +62,15 @@ class _Chunk(NamedTuple):
 class Tail:
     """Decodes one file into the aligner, and keeps the position to commit for it."""
 
-    def __init__(self, shared: Shared, number: int, path: Path, identity: Identity, position: Position) -> None:
+    def __init__(self, context: TailContext, number: int, path: Path, identity: Identity, position: Position) -> None:
         self.number, self.path, self.identity = number, path, identity
         self.position = position
-        """Just past what has been emitted. A header alone does not move it, since many files have the same one."""
+        """The place just past what has been emitted. A header alone, which many files share, does not move it."""
         self.cursor = position
-        """Just past what has been decoded."""
+        """The place just past what has been decoded."""
         self.chunks: deque[_Chunk] = deque()
         self.version = position.whole
-        """As the last listing saw it, having checked the fingerprint. `None` while the file is not to be read."""
+        """The version at which the last listing checked the fingerprint. It is `None` while the file must wait."""
         self.final = False
         """Whether reading ends at the file's present end, so that no record may wait for the lines after it."""
         self.complete = False
@@ -82,27 +82,27 @@ class Tail:
         self.original: int | None = None
         """The number of the file that this one is a copy of."""
         self.copied: Fingerprint | None = None
-        """Covers what this file has in common with its original."""
+        """The fingerprint of what this file has in common with its original."""
         self.content: Content | None = None
-        self._shared = shared
+        self._context = context
         self._decoder: LineDecoder | None = None
         self._pass: Iterator[tuple[Rows | None, Position]] | None = None
         self._exhausted: object = None
 
     @classmethod
-    def restored(cls, shared: Shared, stored: dict[str, Any]) -> Self:
+    def restored(cls, context: TailContext, stored: dict[str, Any]) -> Self:
         proof = {name: part for name, part in stored["proof"].items() if name in Fingerprint._fields}
         fingerprint, whole = Fingerprint(**proof), stored["whole"] and tuple(stored["whole"])
         position = Position(stored["offset"], stored["line"], stored["decoder"], stored["skip"], fingerprint, whole)
         position = position._replace(known=stored.get("known", ()))
-        path = shared.folder / os.fsdecode(stored["path"])
-        tail = cls(shared, stored["number"], path, (stored["device"], stored["inode"]), position)
+        path = context.folder / os.fsdecode(stored["path"])
+        tail = cls(context, stored["number"], path, (stored["device"], stored["inode"]), position)
         if copy := stored.get("copy"):
             tail.original, tail.copied = copy["of"], Fingerprint(*copy["shared"])
         return tail
 
     def stored(self) -> dict[str, Any]:
-        folder, path, position = self._shared.folder, self.path, self.position._asdict()
+        folder, path, position = self._context.folder, self.path, self.position._asdict()
         place = os.fsencode(path.relative_to(folder) if path.is_relative_to(folder) else path)
         stored = {"number": self.number, "path": place, "device": self.identity[0], "inode": self.identity[1]}
         stored |= {"proof": position.pop("fingerprint")._asdict()} | position
@@ -123,7 +123,7 @@ class Tail:
     @property
     def timed(self) -> bool:
         """Whether records have times, so that two of them are not equal by chance."""
-        return self._shared.decoding.plan.time is not None
+        return self._context.decoding.plan.time is not None
 
     @property
     def unread(self) -> bool:
@@ -132,7 +132,7 @@ class Tail:
     @property
     def waiting(self) -> int:
         """How many of its records are decoded and not yet emitted."""
-        return self._shared.aligner.waiting(self.number)
+        return self._context.aligner.waiting(self.number)
 
     @property
     def fingerprint(self) -> Fingerprint:
@@ -142,7 +142,7 @@ class Tail:
         return known if known.length else next(waiting, known)
 
     def open(self) -> Content | None:
-        """`None` if the name has gone to another file."""
+        """The file's content, or `None` if its name has gone to another file."""
         self.content = self.content or Content.at(self.path, self.identity)
         return self.content
 
@@ -160,7 +160,7 @@ class Tail:
         self.begin_at(self.position)
 
     def begin_at(self, position: Position) -> None:
-        self._shared.aligner.remove(self.number)
+        self._context.aligner.remove(self.number)
         self.chunks.clear()
         self.cursor = self.position = position
         self._decoder = self._pass = self._exhausted = None
@@ -173,12 +173,12 @@ class Tail:
 
     def decode(self, size: int, now: int) -> int | None:
         """Decodes about `size` more bytes, and returns how many. `None` if the file has changed under its name."""
-        reader = self._shared.decoding.whole_file_format(str(self.path))
+        reader = self._context.decoding.whole_file_format(str(self.path))
         try:
             if reader:
                 return self._decode_from_start(reader, size, now)
             while (consumed := self._decode_lines(size, now)) == 0 and self.behind:
-                size *= 2  # not one whole record yet
+                size *= 2  # The data did not hold one whole record.
         except CutOffError as error:
             problem = f"{self.path}: the archive is cut off or damaged ({error})"
             if self.limit is not None:
@@ -190,7 +190,7 @@ class Tail:
 
     def advance(self) -> None:
         """Moves the position past the records that the aligner has emitted."""
-        line = self._shared.aligner.next_offset(self.number)
+        line = self._context.aligner.next_offset(self.number)
         while self.chunks:
             lines, before, after = self.chunks[0]
             if line is not None and line < lines.stop:
@@ -205,7 +205,7 @@ class Tail:
         if not (content := self.open()):
             return None
         before, version = self.cursor, version_of(content.status())
-        if self.version and version[0] < self.version[0]:  # it was truncated, and its copy is not listed yet
+        if self.version and version[0] < self.version[0]:  # It was truncated, and its copy is not listed yet.
             return None
         limit = None if content.codec else self.limit
         wanted = size if limit is None else max(0, min(size, limit - before.offset))
@@ -216,7 +216,7 @@ class Tail:
             return None
         at_end, grown = len(fresh) < size, limit is not None and version[0] > limit
         final, complete = at_end and self.final and not grown, self.complete or bool(content.codec)
-        self._decoder = self._decoder or LineDecoder(self._shared.decoding, str(self.path), before.decoder)
+        self._decoder = self._decoder or LineDecoder(self._context.decoding, str(self.path), before.decoder)
         rows, consumed, lines = self._decoder.decode(fresh, self.number, before.line, final, complete)
         offset, line = before.offset + consumed, before.line + lines
         if offset > fingerprint.length:
@@ -264,7 +264,8 @@ class Tail:
             length, whole = length - len(end.rpartition(b"\n")[2]), None
         position = self.cursor._replace(fingerprint=Fingerprint.of(content, length), whole=None)
         file = io.BufferedReader(Prefix(content, length), 2**16)
-        for rows in self._shared.decoding.from_start(reader, file, str(self.path), self.number, size) if length else ():
+        parts = self._context.decoding.from_start(reader, file, str(self.path), self.number, size)
+        for rows in parts if length else ():
             if len(rows):
                 position = position._replace(skip=max(position.skip, rows["offset"][-1].as_py() + 1))
                 yield rows, position
@@ -282,7 +283,7 @@ class Tail:
             first = int(np.searchsorted(offsets, before.skip))
             if count := len(rows) - first:
                 lines = range(offsets.item(first), offsets.item(-1) + 1)
-                self._shared.aligner.add(self.number, rows.slice(first), now)
+                self._context.aligner.add(self.number, rows.slice(first), now)
         self.chunks.append(_Chunk(lines, before, after))
         self.cursor = after
         return count

@@ -2,19 +2,18 @@
 
 import re
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streamkit.api import Malformed, Table, UsageError
+from streamkit.api import Table, UsageError
 from streamkit.formats.arrow import Array, initials, matching
+from streamkit.formats.csv.body import rejecting
 from streamkit.formats.csv.header import STATUS, is_figure
 from streamkit.formats.csv.later import cells_of
-from streamkit.formats.limits import shown
 from streamkit.formats.numbers import Floats, NumberReader
 
-TOTALS = "the row seems to be a footer of totals or averages, and so is no record; if it is one, change its first cell"
+_FOOTER = "the row seems to be a footer of totals or averages, and so is no record; if it is one, change its first cell"
 _WORDS = {
     "sum": r"(?:sub-?)?tota(?:ls?|le|al|lt)|sum|summa|suma|somme|(?:zwischen|gesamt)?summe|gesamt(?:ergebnis)?",
     "mean": r"average|avg|mean|mittel(?:wert)?|durchschnitt|moyenne|promedio|gemiddelde",
@@ -33,7 +32,7 @@ _MOST_ORDINARY = 100
 """A file in which so many records have such a word in their first cell is taken to have no footers."""
 
 
-class Totals:
+class Footers:
     """Tells footers from records. A word such as `Total` or `Max` is not enough, since it may be a name.
 
     A row with that word is a footer if the first column otherwise holds numbers or dates, if its number is that figure
@@ -87,7 +86,7 @@ class Totals:
             else:
                 state["ordinary"].append(label)
         self._add(numbers, start, len(texts))
-        return _without(table, footers) if footers else table
+        return rejecting(table, footers, _FOOTER) if footers else table
 
     def _words(self, table: Table, row: int) -> list[str]:
         """The beginnings of a row's cells that are no figures, of which the first is its label."""
@@ -162,15 +161,3 @@ def _has_figures(cells: Array) -> bool:
     """Whether the first record's cell is a number, or else may stand for one."""
     cell = (cells[0].as_py() or "").strip()
     return not cell or is_figure(cell) or bool(STATUS.fullmatch(cell))
-
-
-def _without(table: Table, rows: list[int]) -> Table:
-    lines, kept = np.asarray(table.lines), np.ones(len(table.texts), bool)
-    kept[rows] = False
-    return replace(
-        table,
-        columns={name: cells.filter(kept) for name, cells in table.columns.items()},
-        lines=lines[kept],
-        texts=table.texts.filter(kept),
-        malformed=[*table.malformed, *(Malformed(lines.item(r), TOTALS, shown(table.texts[r].as_py())) for r in rows)],
-    )
