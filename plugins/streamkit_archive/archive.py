@@ -44,7 +44,7 @@ class Archive(Summarizer[ArchiveSettings]):
     ordered = True
 
     block_records = 16_384
-    """Longer blocks would save little more, and a query unpacks each block that an interval's edge cuts."""
+    """The most records in a block. More would save little, and a query unpacks each block that it cuts."""
 
     def __init__(self, settings: ArchiveSettings) -> None:
         super().__init__(settings)
@@ -67,6 +67,7 @@ class Archive(Summarizer[ArchiveSettings]):
     def update(self, records: Records) -> list[Row]:
         times, values, waiting = records.columns["time"], records.data, len(self._times) // 8
         start = int.from_bytes(self._times[:8], "little", signed=True) if waiting else times.item(0)
+        # The cuts are the places among the new records at which blocks end, by their size or their age.
         cuts, at = [], -waiting
         while True:
             old = int(times.searchsorted(min(start + self.settings.max_age, 2**63 - 1)))
@@ -93,7 +94,7 @@ class Archive(Summarizer[ArchiveSettings]):
         return self._rows(block, [0, len(block)]) if len(block) else []
 
     def summary(self) -> Summary:
-        """Only the open block: the others were returned as they ended."""
+        """The summary has only the open block, since the others were returned as they ended."""
         return Summary(self._first + len(self._times) // 8, {"blocks": [row.result for row in self.open_rows()]})
 
     def dump(self) -> State:
@@ -110,7 +111,7 @@ class Archive(Summarizer[ArchiveSettings]):
 
     @classmethod
     def errors(cls, settings: ArchiveSettings, result: Result, records: Records) -> NDArray[np.float64]:
-        """A record whose time differs has an infinite error, as have all under a figure that they prove wrong."""
+        """The error is infinite for a record whose time differs, and for all of a block whose figures are wrong."""
         blocks = result.get("blocks", [result])
         errors = np.full(len(records), np.inf)
         for block in blocks:

@@ -7,7 +7,6 @@ from streamkit_archive.codec.fitting import rough_log2
 from streamkit_archive.codec.integers import MOST_SYMBOL_BITS
 from streamkit_archive.codec.knots import LEVELS, find_knots
 from streamkit_archive.codec.native import (
-    ZERO,
     Bytes,
     Floats,
     Integers,
@@ -17,7 +16,6 @@ from streamkit_archive.codec.native import (
     inner,
     int64,
     lean,
-    linked,
     sort,
 )
 from streamkit_archive.codec.range_coder import Coder, code_below, finish, new_coder
@@ -44,7 +42,7 @@ from streamkit_archive.codec.values import (
 
 _PROBE = 512
 """So many values are packed without loss to see whether that may beat a lossy method."""
-_FAILED = int64(1 << 40)
+_FAILED = 1 << 40
 
 
 @lean
@@ -58,12 +56,12 @@ def _keep_shorter(trial: Bytes, found: int, best: Bytes, length: int) -> int:
 
 @inner
 def _begin(target: Bytes, method: int) -> Coder:
-    coder = new_coder(target, ZERO)
+    coder = new_coder(target, 0)
     code_below(coder, METHODS, method)
     return coder
 
 
-@linked
+@inner
 def _symbols_may_win(indexes: Integers, length: int) -> bool:
     """Whether the indexes are small, and their frequencies alone make them nearly as short as `length` bytes."""
     largest = 0
@@ -91,7 +89,7 @@ def _slot(slots: Integers, distinct: Integers, key: int) -> int:
     return slot
 
 
-@linked
+@inner
 def _tabulate(values: Floats, most: int, table: Floats, ranks: Integers) -> int:
     """Fills in the sorted distinct values and each value's rank. Returns their number, or 0 if it exceeds `most`."""
     count, size = len(values), 0
@@ -145,9 +143,9 @@ def _best_scale(values: Floats, single: int) -> float:
     return best
 
 
-@linked
+@inner
 def _pack_exact(values: Floats, best: Bytes, trial: Bytes) -> int:
-    count, single = len(values), int64(1)
+    count, single = len(values), 1
     for value in values:
         single &= np.float32(value) == value
     scale, length = _best_scale(values, single), _FAILED
@@ -165,7 +163,7 @@ def _pack_exact(values: Floats, best: Bytes, trial: Bytes) -> int:
             coder = _begin(trial, EXACT)
             code_exact(coder, values, 0.0 if attempt else scale, single)
             length = _keep_shorter(trial, finish(coder), best, length)
-    return int(length)
+    return int64(length)
 
 
 @lean
@@ -184,7 +182,7 @@ def _best_phase(heights: Floats) -> int:
     for i in range(PHASES):
         changes[i] = 0
     for at in range(1, len(heights), len(heights) // 2048 | 1):
-        one, other = int(heights[at - 1] * (PHASES / LEVELS)), int(heights[at] * (PHASES / LEVELS))
+        one, other = int64(heights[at - 1] * (PHASES / LEVELS)), int64(heights[at] * (PHASES / LEVELS))
         changes[min(one, other) + 1 & PHASES - 1] += 1
         changes[max(one, other) + 1 & PHASES - 1] -= 1
     best = crossings = fewest = 0
@@ -225,10 +223,10 @@ def _pack_lossy(values: Floats, lowest: int, highest: int, error: float, best: B
             found, most = finish(coder), length + (attempt == DEVIATIONS) * min(length // 50, count // 128)
             if _keep_shorter(trial, found, best, most) < most:
                 length = found
-    return int(length)
+    return int64(length)
 
 
-@linked
+@inner
 def pack_values(values: Floats, lowest: int, highest: int, error: float, best: Bytes) -> int:
     """Writes the values, whose extremes are at the given places, into `best`. Returns the length, negative if lossy."""
     count, low, high = len(values), values[lowest], values[highest]
@@ -237,7 +235,7 @@ def pack_values(values: Floats, lowest: int, highest: int, error: float, best: B
     if 2.0**-1000 < error < step < 2.0**1000 and 0 < high - low < step * 2.0**46:
         length = _pack_lossy(values, lowest, highest, error, best, trial)
         # Exact values can be shorter if they take few more levels than the grid has, or if a sample of them nearly is.
-        levels = min(int((high - low) / step * 4), count // 2)
+        levels = min(int64((high - low) / step * 4), count // 2)
         if count > _PROBE and not _tabulate(values, levels, np.empty(count), np.empty(count, np.int64)):
             sample = values[(count - _PROBE) // 2 :][:_PROBE]
             if _pack_exact(sample, exact, trial) > 1.25 * length * _PROBE / count + 32:

@@ -7,7 +7,14 @@ Each item is coded as its deviation from a moving average, in one step, by a tab
 import numpy as np
 from numba import carray
 
-from streamkit_archive.codec.native import ONE, ZERO, Integers, four_on_stack, inlined, lean, linked, unsigned_shift
+from streamkit_archive.codec.native import (
+    Integers,
+    four_on_stack,
+    inlined,
+    inner,
+    lean,
+    unsigned_shift,
+)
 from streamkit_archive.codec.range_coder import (
     NUMBER,
     SLOTS,
@@ -98,12 +105,12 @@ def _code_quickly(coder: Coder, registers: Integers, starts: Integers, owners: C
         _code_symbols(hand_over(coder, registers, np.False_), coder, starts, owners, numbers)
 
 
-@linked
+@inner
 def code_deviations(coder: Coder, items: Integers) -> None:
     """Writes at least `LONG` items from 0 up to 2^48, or fills them from the coder."""
     numbers = items if reading(coder) else np.empty(len(items), np.int64)
     shares, starts = np.empty(_ESCAPE + 1, np.int64), np.empty(_ESCAPE + 2, np.int64)
-    memory = level = last = least = ZERO
+    memory = level = last = least = 0
     if not reading(coder):
         for each in range(_MEMORIES):
             total = _deviate(items, each, numbers[:LONG])
@@ -118,7 +125,7 @@ def code_deviations(coder: Coder, items: Integers) -> None:
     for symbol in range(last + 1):
         share = SLOTS - starts[symbol]  # The last symbol has all that is left, so that every slot has an owner.
         if symbol < last:
-            share = min(code_number(coder, contexts, ZERO, shares[symbol]) & SLOTS - 1, share - 1)
+            share = min(code_number(coder, contexts, 0, shares[symbol]) & SLOTS - 1, share - 1)
         starts[symbol + 1] = starts[symbol] + share
         for slot in range(starts[symbol], starts[symbol + 1]):
             owners[slot] = symbol
@@ -129,5 +136,5 @@ def code_deviations(coder: Coder, items: Integers) -> None:
             numbers[i] = _ESCAPE + code_number(coder, contexts, NUMBER, numbers[i] - _ESCAPE)
     average = level << _FRACTION
     for i in range(len(items) if reading(coder) else 0):
-        item = items[i] = _expected(average) + (unsigned_shift(numbers[i], ONE) ^ -(numbers[i] & 1))
+        item = items[i] = _expected(average) + (unsigned_shift(numbers[i], 1) ^ -(numbers[i] & 1))
         average = _moved(average, item, memory)

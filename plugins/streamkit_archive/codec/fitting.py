@@ -12,7 +12,6 @@ from streamkit_archive.codec.native import (
     inner,
     int64,
     lean,
-    linked,
     median,
 )
 from streamkit_archive.codec.predictor import (
@@ -63,13 +62,13 @@ def _add_periods(items: Floats, move: float, lags: Integers, features: int) -> i
     for i in range(span):
         _add_multiple(sums, moves[i : i + longest + 1], moves[i])
     for lag in range(len(sums)):
-        sums[lag] *= 1 - 2 * lag / len(items)  # a lag does not help the items before it
+        sums[lag] *= 1 - 2 * lag / len(items)  # A lag does not help the items before it.
     for _ in range(_PERIODS):
         best = _NEAR_LAGS + 1
         for lag in range(best, longest + 1):
             if sums[lag] > sums[best]:
                 best = lag
-        if sums[best] * np.sqrt(span) <= 4 * sums[0]:  # chance alone gives correlations of 1 / sqrt(span)
+        if sums[best] * np.sqrt(span) <= 4 * sums[0]:  # Chance alone gives correlations of 1 / sqrt(span).
             break
         for lag in range(best - 1, min(best + 1, longest) + 1):
             sums[lag] = 0
@@ -94,7 +93,7 @@ def _sum_products(items: Floats, model: Model, move: float, lags: Integers, row:
         for j in range(features + 1):
             products[i, j] = 0.0
     fast = medium = slow = 0.0
-    ready = 0  # the first item for which every feature exists
+    ready = 0  # This becomes the first item for which every feature exists.
     for i in range(2 * AVERAGES, 2 * features):
         ready = max(ready, lags[i])
     for at in range(1, len(items)):
@@ -160,7 +159,7 @@ def _select(products: Floats, lags: Integers, rows: int, count: int, model: Mode
             model[TERMS] += 1
 
 
-@linked
+@inner
 def fit(steps: Integers, items: Floats, model: Model) -> None:
     """Fills `model` for a sequence that is not constant. `items` holds the same as doubles."""
     count = len(steps)
@@ -183,7 +182,7 @@ def fit(steps: Integers, items: Floats, model: Model) -> None:
         total += item
     model[CENTRE] = int64(np.rint(min(max(total / count, -(2.0**62)), 2.0**62)))
 
-    lags, features = np.empty(2 * _FEATURES, np.int64), int64(AVERAGES)
+    lags, features = np.empty(2 * _FEATURES, np.int64), AVERAGES
     for lag in range(1, min(_NEAR_LAGS, count // 32) + 1):
         lags[2 * features], lags[2 * features + 1] = lag, lag + 1
         features += 1

@@ -29,13 +29,13 @@ def _crc_word(crc: int, word: int) -> int:
 @lean
 def checksum(data: Bytes, count: int, figures: Floats) -> int:
     """The CRC-32 of zlib over the bytes, and over the figures that are needed to decode them."""
-    crc = int64(0xFFFFFFFF)
+    crc = 0xFFFFFFFF
     for byte in data:
         crc = _CRC[(crc ^ byte) & 255] ^ crc >> 8
     crc = _crc_word(crc, count)
     for figure in figures:
-        crc = _crc_word(crc, bits_of(figure + 0.0))  # a database may drop the sign of a zero
-    return int(crc ^ 0xFFFFFFFF)
+        crc = _crc_word(crc, bits_of(figure + 0.0))  # A database may drop the sign of a zero.
+    return int64(crc ^ 0xFFFFFFFF)
 
 
 @lean

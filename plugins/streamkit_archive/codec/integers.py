@@ -15,6 +15,7 @@ from streamkit_archive.codec.native import (
     bits_of,
     four_on_stack,
     inlined,
+    inner,
     int64,
     lean,
     linked,
@@ -59,7 +60,7 @@ _FRACTIONS = 6
 _FINE = 8
 """So many classes of scale, by half octaves from 1/8 to 2, also depend on the fraction of the expected value."""
 _SITUATIONS = _FINE * _FRACTIONS + 2
-_ESCAPE = int64(_SITUATIONS * _SLOT)
+_ESCAPE = _SITUATIONS * _SLOT
 _REPEAT = _ESCAPE + NUMBER
 _LARGEST = 2.0**62
 MOST_SYMBOL_BITS, _LEADING_BITS = 12, 4
@@ -117,7 +118,7 @@ def _code_model(coder: Coder, model: Model, count: int) -> None:
     model[TERMS] = min(code_setting(coder, model[TERMS]) & 15, MOST_TERMS)
     for i in range(LAGS, LAGS + 3 * model[TERMS], 3):
         lag = model[i] = min(code_setting(coder, model[i] - 1) & 0xFFFF, count) + 1
-        model[i + 1] = lag + 1 if code_below(coder, 2, int(model[i + 1] != 1)) else 1
+        model[i + 1] = lag + 1 if code_below(coder, 2, int64(model[i + 1] != 1)) else 1
         model[i + 2] = code_signed_setting(coder, model[i + 2])
 
 
@@ -170,7 +171,7 @@ def _code_offset(coder: Coder, shared: Coder, contexts: Contexts, scale: float, 
     """Codes an item as its offset from the integer that lies `fraction` below its expected value."""
     size = max((bits_of(scale) >> 51) - 2 * (1023 - 3), 0)
     if size < _FINE:
-        shift, situation = 0, size * _FRACTIONS + min(int(fraction * _FRACTIONS), _FRACTIONS - 1)
+        shift, situation = 0, size * _FRACTIONS + min(int64(fraction * _FRACTIONS), _FRACTIONS - 1)
     else:
         shift, situation = min(size // 2 - 3, 62), _FINE * _FRACTIONS + (size & 1)
     above = code_bit(coder, contexts, situation * _SLOT, offset > 0)
@@ -220,7 +221,7 @@ def code_integers(coder: Coder, items: Integers) -> None:
             items[i] = first + steps[i] * unit
 
 
-@linked
+@inner
 def code_symbols(coder: Coder, items: Integers) -> None:
     """Codes small numbers from 0 on by how often each occurs, for distributions that have many peaks.
 

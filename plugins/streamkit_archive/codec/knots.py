@@ -7,7 +7,7 @@ search would draw lines from every knot. This one goes in rounds, and draws them
 import numpy as np
 
 from streamkit_archive.codec.fitting import rough_log2
-from streamkit_archive.codec.native import Floats, Integers, int64, lean, linked
+from streamkit_archive.codec.native import Floats, Integers, inner, int64, lean
 
 LEVELS = 3
 """The number of levels within twice the tolerance."""
@@ -26,7 +26,7 @@ def _lowest(height: float) -> int:
 @lean
 def _search(heights: Floats, budget: float, costs: Floats, parents: Integers, starts: Integers, scores: Floats) -> int:
     """Returns the cheapest knot at the last position, or -1."""
-    count, reached, spent = len(heights), int64(0), 0.0
+    count, reached, spent = len(heights), 0, 0.0
     for i in range(len(costs)):
         costs[i] = np.inf
     for i in range(_STARTS):
@@ -82,14 +82,14 @@ def _draw(heights: Floats, start: int, before: int, costs: Floats, parents: Inte
         if at > before and step <= top:
             base, lowest = costs[start] + 3 + rough_log2(run), np.ceil(heights[at] - _REACH) - level
             while step <= top:
-                slot, cost = int(step - lowest), base + 1.5 * rough_log2(1 + abs(step))
+                slot, cost = int64(step - lowest), base + 1.5 * rough_log2(1 + abs(step))
                 if 0 <= slot < _SLOTS and cost < costs[at * _SLOTS + slot]:
                     costs[at * _SLOTS + slot], parents[at * _SLOTS + slot], furthest = cost, start, at
                 step += 1
     return furthest
 
 
-@linked
+@inner
 def find_knots(heights: Floats, budget: float, positions: Integers, levels: Integers) -> int:
     """Fills in the knots for values in units of levels, and returns their number.
 

@@ -37,7 +37,7 @@ def _measure_part(
     surely_above, surely_not = _widened(level, error)[::-1]
     lowest = highest = sure = possible = 0
     least = most = values[0]
-    share, drift = 1 / len(values), 0.0  # halves, whose differences cannot overflow
+    share, drift = 1 / len(values), 0.0  # The drift adds up halves, whose differences cannot overflow.
     for i in range(len(values)):
         value = values[i]
         if value < least:

@@ -19,31 +19,29 @@ Bytes = NDArray[np.uint8]
 Matrix = "two dimensions"
 """Marks an array in the annotations that `linked` reads."""
 
-_PRIVATE = {"cache": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-
 
 def inner(function: F) -> F:
     """Compiles a function that only other kernels call."""
-    return kernel(**_PRIVATE)(function)
+    return kernel(cache=False)(function)
 
 
 def lean(function: F) -> F:
     """Compiles an inner function that allocates nothing, and so needs no reference counts."""
-    return kernel(**_PRIVATE, _nrt=False)(function)
+    return kernel(cache=False, _nrt=False)(function)
 
 
 def inlined(function: F) -> F:
     """Compiles a lean function into each of its callers."""
-    return kernel(**_PRIVATE, _nrt=False, forceinline=True)(function)
+    return kernel(cache=False, _nrt=False, forceinline=True)(function)
 
 
 def linked(function: F) -> F:
-    """Compiles a large function once, for the types of its annotations. Other kernels call it by its symbol.
+    """Compiles and caches a function by itself, for the types of its annotations. Kernels call it by its symbol.
 
-    Numba would otherwise compile it anew with each caller, and each caller's caller, which triples the first start.
+    This is for what packing and unpacking share, which would otherwise be compiled anew into each of their kernels.
     """
     *parameters, result = map(_numba_type, function.__annotations__.values())
-    compiled: Any = kernel(no_cfunc_wrapper=True)(function)
+    compiled: Any = kernel(no_cpython_wrapper=True)(function)
     compiled.compile(result(*parameters))
     (overload,) = compiled.overloads.values()
     symbol = f"{function.__module__}.{function.__name__}"
@@ -77,8 +75,7 @@ def _numba_type(annotation: Any) -> Any:
 
 
 int64 = cast("Callable[[Any], int]", np.int64)
-"""Numba compiles a kernel again for each plain literal that it is given, but only once for all of these."""
-ZERO, ONE = int64(0), int64(1)
+"""Converts a number to a signed integer of 64 bits."""
 
 
 def _reinterpreted(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -137,7 +134,7 @@ def sort(items: Integers) -> None:
                 items[j] = items[j - gap]
                 j -= gap
             items[j] = item
-        gap = gap * 4 // 9 or int(gap > 1)
+        gap = gap * 4 // 9 or int64(gap > 1)
 
 
 @lean
@@ -158,4 +155,4 @@ def median(items: Integers) -> int:
             low = i
         if i > middle:
             high = j
-    return int(items[middle]) if len(items) else 0
+    return int64(items[middle]) if len(items) else 0

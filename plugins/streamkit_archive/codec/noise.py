@@ -3,14 +3,14 @@
 import numpy as np
 
 from streamkit.api import kernel
-from streamkit_archive.codec.native import Floats, Integers, bits_of, float_of, linked, median
+from streamkit_archive.codec.native import Floats, Integers, bits_of, float_of, inner, median
 
 _FEW_LEVELS = 16
 _MEDIAN_OF_NORMAL = 0.6745
 """The median size of a standard normal variable."""
 
 
-@linked
+@inner
 def noise_of(values: Floats) -> float:
     """The standard deviation of the part of the values that their neighbours do not explain, or 0 if there is none.
 

@@ -5,7 +5,7 @@ import numpy as np
 from streamkit.api import kernel
 from streamkit_archive.codec.choice import pack_values
 from streamkit_archive.codec.frame import FRAME, seal
-from streamkit_archive.codec.native import ZERO, Bytes, Floats, Integers, inner, lean, median
+from streamkit_archive.codec.native import Bytes, Floats, Integers, inner, int64, lean, median
 from streamkit_archive.codec.noise import noise_of
 from streamkit_archive.codec.range_coder import finish, new_coder
 from streamkit_archive.codec.times import code_times
@@ -25,7 +25,7 @@ def pack(
     The tolerance is `rule[0]`, or else `rule[1]` times the block's range, or else `rule[2]` times its noise.
     """
     packed_times, packed_values = np.empty(256, np.uint8), np.empty(256, np.uint8)
-    times_end = values_end = ZERO
+    times_end = values_end = 0
     for block in range(len(offsets) - 1):
         start, stop, row = offsets[block], offsets[block + 1], figures[block]
         own, room = values[start:stop], 32 * (stop - start) + 256
@@ -40,7 +40,7 @@ def pack(
         values_end += seal(packed_values[values_end:][: room + FRAME], abs(length), stop - start, row[:SUM])
 
         packed_times = _with_room(packed_times, times_end, room + FRAME)
-        coder = new_coder(packed_times[times_end + 1 :][:room], ZERO)
+        coder = new_coder(packed_times[times_end + 1 :][:room], 0)
         code_times(coder, times[start:stop], _period(times[start:stop]))
         length = finish(coder)
         times_end += seal(packed_times[times_end:][: room + FRAME], length, stop - start, row[:0])
@@ -105,4 +105,4 @@ def _period(times: Integers) -> int:
     for i in range(len(gaps)):
         gaps[i] = abs(gaps[i] - usual)
     mean = (times[count] - times[0] + count // 2) // count
-    return int(mean if abs(mean - usual) < median(gaps) else usual)
+    return int64(mean if abs(mean - usual) < median(gaps) else usual)

@@ -25,7 +25,7 @@ Model = Integers
 @inlined
 def averaged(fast: float, medium: float, slow: float, item: float) -> tuple[float, float, float]:
     """The moving averages after one more item."""
-    item += 2.0**-30  # an average that decayed towards 0 would become subnormal, which some processors are slow at
+    item += 2.0**-30  # An average that decayed towards 0 would become subnormal, which some processors are slow at.
     return fast + (item - fast) * (1 / 4), medium + (item - medium) * (1 / 16), slow + (item - slow) * (1 / 128)
 
 

@@ -11,8 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkit_archive.codec.native import (
-    ONE,
-    ZERO,
     Bytes,
     Integers,
     bit_length,
@@ -33,7 +31,7 @@ Contexts = NDArray[np.int32]
 """Adaptive probabilities. Each holds the chance of a 1 in 22 bits, above 8 bits that count what it has seen."""
 EVEN = 1 << 29
 """A context that has seen nothing."""
-NUMBER = int64(160)
+NUMBER = 160
 """How many contexts `code_number` uses."""
 _SLOT_BITS = 13
 SLOTS = 1 << _SLOT_BITS
@@ -77,7 +75,7 @@ def hand_over(coder: Coder, registers: Integers, reads: bool | np.bool_) -> Code
 @inlined
 def position(coder: Coder) -> int:
     """How many bytes the coder has written or read."""
-    return int(coder.registers[_POSITION])
+    return int64(coder.registers[_POSITION])
 
 
 @lean
@@ -116,7 +114,7 @@ def new_coder(data: Bytes, reads: int) -> Coder:
     return coder
 
 
-@linked
+@lean
 def finish(coder: Coder) -> int:
     """Ends a stream that is written, and returns its length. Zeros at its end are left to the reader."""
     registers = coder.registers
@@ -141,7 +139,7 @@ def code_bit(coder: Coder, contexts: Contexts, index: int, bit: bool) -> bool:
     bound = width * (chance >> 6 | 1) >> 16
     if reading(coder):
         bit = registers[_LOW] < bound
-    zero = int64(bit) - 1  # masks in place of branches, which the processor could not predict
+    zero = int64(bit) - 1  # This mask replaces branches, which the processor could not predict.
     registers[_RANGE] = bound + (width - 2 * bound & zero)
     registers[_LOW] += (-bound if reading(coder) else bound) & zero
     chance += (_SURE - (_SURE - _UNLIKELY & zero) - chance) * _RATES[seen] >> 16
@@ -205,18 +203,18 @@ def code_number(coder: Coder, contexts: Contexts, base: int, value: int) -> int:
 def code_signed(coder: Coder, contexts: Contexts, base: int, value: int) -> int:
     """Codes 0, -1, 1, -2, ... as the numbers 0, 1, 2, 3, ..."""
     number = code_number(coder, contexts, base, value << 1 ^ value >> 63)
-    return unsigned_shift(number, ONE) ^ -(number & 1)
+    return unsigned_shift(number, 1) ^ -(number & 1)
 
 
 @lean
 def code_setting(coder: Coder, value: int) -> int:
     """Codes an unsigned number that occurs once."""
-    return code_number(coder, coder.header, ZERO, value)
+    return code_number(coder, coder.header, 0, value)
 
 
 @lean
 def code_signed_setting(coder: Coder, value: int) -> int:
-    return code_signed(coder, coder.header, ZERO, value)
+    return code_signed(coder, coder.header, 0, value)
 
 
 @linked

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamkit.api import kernel
 from streamkit_archive.codec.frame import is_intact
-from streamkit_archive.codec.native import ONE, ZERO, Bytes, Floats, Integers, Matrix, inner, lean, linked
+from streamkit_archive.codec.native import Bytes, Floats, Integers, Matrix, inner, lean, linked
 from streamkit_archive.codec.range_coder import code_below, new_coder, position
 from streamkit_archive.codec.times import code_times
 from streamkit_archive.codec.values import (
@@ -45,8 +45,8 @@ class Packed(NamedTuple):
 def _unpack_times(data: Bytes, times: Integers) -> bool:
     if not is_intact(data, len(times), np.empty(0)):
         return False
-    coder, first = new_coder(data[1:-4], ONE), times[0]
-    code_times(coder, times, ZERO)
+    coder, first = new_coder(data[1:-4], 1), times[0]
+    code_times(coder, times, 0)
     steps_back = 0
     for i in range(len(times) - 1):
         steps_back += times[i + 1] < times[i]
@@ -58,26 +58,26 @@ def _unpack_values(data: Bytes, figures: Floats, values: Floats) -> bool:
     count, low, high, error = len(values), figures[0], figures[1], figures[2]
     if not (is_intact(data, count, figures) and -np.inf < low <= high < np.inf and 0 <= error < np.inf):
         return False
-    coder, step = new_coder(data[1:-4], ONE), grid_step(low, high, error)
-    method, scratch, valid = code_below(coder, METHODS, ZERO), np.empty(count, np.int64), True
+    coder, step = new_coder(data[1:-4], 1), grid_step(low, high, error)
+    method, scratch, valid = code_below(coder, METHODS, 0), np.empty(count, np.int64), True
     if method == EXACT:
-        code_exact(coder, values, 0.0, ZERO)
+        code_exact(coder, values, 0.0, 0)
     elif method == TABLE:
         table = np.empty(count)
-        size = code_table(coder, table, ZERO, 0.0, ZERO)
-        code_indexes(coder, scratch, ZERO)
+        size = code_table(coder, table, 0, 0.0, 0)
+        code_indexes(coder, scratch, 0)
         for i in range(count):
             if not 0 <= scratch[i] < size:
                 return False
             values[i] = table[scratch[i]]
     elif method == GRID:
-        code_grid(coder, values, low, step, ZERO, scratch, ZERO)
+        code_grid(coder, values, low, step, 0, scratch, 0)
     else:
         valid = code_lines(coder, values, low, step, scratch, scratch)
     if method >= GRID:
         _clip(values, low, high)
-        values[code_below(coder, count, ZERO)] = low
-        values[code_below(coder, count, ZERO)] = high
+        values[code_below(coder, count, 0)] = low
+        values[code_below(coder, count, 0)] = high
     outside = 0
     for value in values:
         outside += not (low <= value) & (value <= high)

@@ -12,8 +12,8 @@ from streamkit_archive.codec.native import (
     bits_of,
     float_of,
     inlined,
-    inner,
     int64,
+    lean,
     linked,
 )
 from streamkit_archive.codec.range_coder import (
@@ -29,7 +29,7 @@ from streamkit_archive.codec.range_coder import (
     reading,
 )
 
-EXACT, TABLE, GRID, LINES = map(int64, range(4))
+EXACT, TABLE, GRID, LINES = range(4)
 """The methods. The first two are lossless."""
 SEQUENCE, SYMBOLS, DEVIATIONS = range(3)
 """The codes for indexes."""
@@ -102,7 +102,7 @@ def code_exact(coder: Coder, values: Floats, scale: float, single: int) -> None:
             values[i] = float_of(bits)
 
 
-@inner
+@lean
 def code_table(coder: Coder, table: Floats, size: int, scale: float, single: int) -> int:
     """Codes the first `size` entries of a table that has room for every value, and returns that size."""
     size = code_below(coder, len(table), size - 1) + 1
@@ -110,7 +110,7 @@ def code_table(coder: Coder, table: Floats, size: int, scale: float, single: int
     return size
 
 
-@inner
+@linked
 def code_indexes(coder: Coder, indexes: Integers, code: int) -> None:
     """Codes ranks in a table, or cells of a grid."""
     code = code_below(coder, 2 + (len(indexes) >= LONG), code)
@@ -122,7 +122,7 @@ def code_indexes(coder: Coder, indexes: Integers, code: int) -> None:
         code_integers(coder, indexes)
 
 
-@linked
+@lean
 def code_grid(coder: Coder, values: Floats, low: float, step: float, phase: int, cells: Integers, code: int) -> None:
     """Codes the cell of each value, on a grid whose first cell begins `phase / PHASES` of a step below `low`."""
     offset = code_below(coder, PHASES, phase) / PHASES
@@ -144,7 +144,7 @@ def code_lines(coder: Coder, values: Floats, low: float, step: float, positions:
         run = code_number(coder, contexts, short * NUMBER, positions[knot] - at - 1) + 1
         if not 0 < run < len(values) - at:
             return False
-        short = 2 if run == 1 else int(run < 8)
+        short = 2 if run == 1 else int64(run < 8)
         rise = levels[knot] - level
         size = code_number(coder, contexts, (3 + (run < 4)) * NUMBER, abs(rise))
         falls = size != 0 and code_bit(coder, contexts, signs + 3 * direction + short, rise < 0)
