@@ -1,5 +1,6 @@
 """numba's cache of compiled kernels, made quick to load and usable from a read-only install."""
 
+import hashlib
 import logging
 import os
 import pickle
@@ -57,6 +58,16 @@ class _Unpickler(pickle.Unpickler):
 
 class _Index(caching.IndexDataCacheFile):  # type: ignore[misc]
     """The files that hold one kernel's compiled versions."""
+
+    def save(self, key: Any, data: Any) -> None:
+        """Names the data after its key, and writes it before the index.
+
+        numba takes the next free number, and writes the index first. Two processes that compile at once could then
+        leave an index that points to the code of other argument types, or of older sources.
+        """
+        name = self._data_name(int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:8]))
+        self._save_data(name, data)
+        self._save_index(self._load_index() | {key: name})
 
     def _load_data(self, name: str) -> Any:
         with Path(self._data_path(name)).open("rb") as file:

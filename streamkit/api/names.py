@@ -7,7 +7,7 @@ from functools import lru_cache
 
 
 def loose(name: str) -> str:
-    """A name without what people do not see as a difference: case, padding, and the sign of a comment."""
+    """A name in a form for lenient comparison, which ignores case, spacing, a byte order mark and a leading `#`."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().lstrip("\ufeff# \t").split()) or name.strip()
 
 

@@ -206,7 +206,7 @@ class Chunk:
     Within one summarizer a name must always stand for the same content. Chunks do not nest.
     """
 
-    __slots__ = ("content", "name")  # no dataclass, which encoders would take for a dict
+    __slots__ = ("content", "name")  # It is not a dataclass, since encoders would write that as a dict.
 
     def __init__(self, name: str, content: State) -> None:
         self.name = name

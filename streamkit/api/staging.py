@@ -8,16 +8,17 @@ import numpy as np
 from streamkit.api.records import Columns
 
 Forms = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
+"""Each column's name, type, and shape of one record."""
 
 
 @lru_cache(256)
 def _shared(forms: Forms) -> Forms:
-    """One object for equal forms, since there may be a stage for each of a million keys."""
+    """Returns the same object for equal forms, to save memory where each of a million series has a stage."""
     return forms
 
 
 class Stage:
-    """Columns that grow by appending, at a small cost for a small slice and with no room set aside."""
+    """Columns that grow by appending. A small slice is cheap to append, and no memory is reserved ahead."""
 
     __slots__ = ("_buffers", "_forms", "size")
 

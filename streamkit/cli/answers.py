@@ -48,7 +48,7 @@ def _show(columns: dict[str, list[Any]], more: bool) -> None:
 
 
 def _names(shown: Any, table: Any) -> dict[str, list[Any]]:
-    """The columns that name a series. The name of the only summary says nothing."""
+    """The columns that name a series. `summary` is left out if there is only one."""
     names = [name for name in SERIES if name in table.column_names]
     return {name: shown[name].to_pylist() for name in names if name != "summary" or len(table[name].unique()) > 1}
 
@@ -67,7 +67,7 @@ def _times(column: Any, timezone: str | None) -> list[str]:
 
 
 def _bounds(low: float, high: float) -> str:
-    """One number where the bounds agree but for rounding. Otherwise both, rounded outwards, with digits to differ."""
+    """Gives one number if the bounds agree but for rounding, or else both, rounded outwards yet still distinct."""
     if isinstance(low, int):
         return f"{low:,}" if low == high else f"{low:,} to {high:,}"
     size = max(abs(low), abs(high))

@@ -1,56 +1,24 @@
-"""Registers the commands, and turns every failure that a user can cause into one message."""
+"""Sets up the process for a command, and turns every failure that a user can cause into one message."""
 
 import atexit
 import gc
 import os
-import signal
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from streamkit.cli import check, merge, plugins, query, report, reset, run, schema, summarize, tune, verify, warm
-from streamkit.cli.plugin_commands import GroupWithPlugins
-
-
-class _Commands(GroupWithPlugins):
-    """Refuses a flag that takes one value and is given twice, of which the parser would silently keep the last."""
-
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        name, command, arguments = super().resolve_command(ctx, args)
-        if command:
-            lenient = command.context_class(command, parent=ctx, resilient_parsing=True, **command.context_settings)
-            given = command.make_parser(lenient).parse_args(list(arguments))[2]
-            for flag in given:
-                if given.count(flag) > 1 and not (flag.multiple or getattr(flag, "is_flag", True)):
-                    from streamkit.api import UsageError
-
-                    raise UsageError(f"{flag.opts[-1]} is given twice, but takes one value")
-        return name, command, arguments
-
+from streamkit.cli.commands import Commands
+from streamkit.cli.interrupts import handle_interrupts
 
 app = typer.Typer(
-    cls=_Commands,
+    cls=Commands,
     help="Small summaries of endless streams, each with a proof of how good it is.",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(run.run)
-app.command(context_settings={"ignore_unknown_options": True})(summarize.summarize)
-app.command()(check.check)
-app.command()(verify.verify)
-app.command(context_settings={"ignore_unknown_options": True})(tune.tune)
-app.command()(query.query)
-app.command()(query.read)
-app.command()(merge.merge)
-app.command()(report.report)
-app.command()(report.serve)
-app.command()(schema.schema)
-app.command()(reset.reset)
-app.command()(warm.warm)
-app.add_typer(plugins.app, name="plugins")
 
 
 def _version(asked: bool) -> None:
@@ -68,17 +36,12 @@ def _options(
     from streamkit.web import logs
 
     logs.set_up()
-    signal.signal(signal.SIGTERM, _interrupt)
-
-
-def _interrupt(number: int, frame: Any) -> None:
-    """SIGTERM acts as Ctrl-C does, so that staged files are cleared away. A background job ignores Ctrl-C itself."""
-    handler = signal.getsignal(signal.SIGINT)
-    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
 
 
 def main() -> None:
-    # Imports and results make many objects and hardly a cycle. A small run ends before the first collection.
+    handle_interrupts()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Looking for them reads every installed package's metadata.
+    # Imports and results make many objects but few reference cycles, and a small run ends before the first collection.
     gc.set_threshold(500_000)
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     # A reading thread takes the GIL back after each of its many calls into Arrow, and by default waits 5 ms for it.
@@ -91,7 +54,7 @@ def main() -> None:
 
 
 def _report(error: BaseException) -> int:
-    """Prints the message, and returns the exit status. Raises what is no user's doing."""
+    """Prints the message, and returns the exit status. An error that no user can have caused is raised again."""
     from streamkit.api import StreamkitError
 
     cause = error

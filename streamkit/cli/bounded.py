@@ -1,6 +1,5 @@
 """A bounded run, as `run` and `summarize` show it."""
 
-import signal
 import sys
 from collections.abc import Iterator
 
@@ -8,9 +7,8 @@ import anyio
 from rich.filesize import decimal
 
 from streamkit.api import ValueSettings
-from streamkit.cli.allocator import reuse_freed_memory
+from streamkit.cli.printing import counted
 from streamkit.cli.progress import ProgressBar
-from streamkit.cli.words import counted
 from streamkit.config.pipeline import Pipeline
 from streamkit.runtime.runner import Runner
 from streamkit.runtime.totals import Totals
@@ -24,12 +22,6 @@ def run_bounded(pipeline: Pipeline, dask: str | None = None) -> None:
         input_bytes = total
         bar.show(stage, done, total)
 
-    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN and hasattr(signal, "pthread_sigmask"):
-        # asyncio stops a run cleanly only in place of the default handler, and SIGTERM needs that. So a background
-        # job blocks Ctrl-C instead of ignoring it.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    reuse_freed_memory()
     with ProgressBar() as bar:
         totals = anyio.run(Runner(pipeline, progress=show, dask=dask).run)
     for remark in _remarks(pipeline, totals, input_bytes):

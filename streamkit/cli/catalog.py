@@ -36,7 +36,9 @@ def _described(kind: Kind) -> Iterator[str]:
         "differs from run to run": not kind.declared.repeatable,
         "can be verified": kind.defines("errors"),
         "can be merged": kind.defines("merge_results"),
-        "answers queries": kind.defines("snapshot"),
+        "answers `query`": kind.defines("bounds"),
+        "gives its records back to `read`": kind.defines("unpack"),
+        "answers searches over HTTP": kind.defines("snapshot"),
     }
     if held := [trait for trait, holds in traits.items() if holds]:
         yield _wrapped("    ", f"It {', '.join(held[:-1])}{' and ' * (len(held) > 1)}{held[-1]}.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from streamkit.cli.arguments import PipelineFile
-from streamkit.cli.words import counted
+from streamkit.cli.printing import counted
 
 
 def check(

@@ -13,7 +13,6 @@ from streamkit.cli.printing import prints_to_stderr
 from streamkit.config.load import build
 from streamkit.config.pipeline import Pipeline
 from streamkit.config.problems import Place, SettingError
-from streamkit.config.yaml_file import YamlFile
 from streamkit.registry import installed
 
 _FLAGS: dict[Place, str] = {
@@ -75,6 +74,7 @@ def summary_and_files(arguments: list[str], common: Iterable[str] = ()) -> tuple
 
 
 def conditions(flags: list[str]) -> dict[str, Any]:
+    """A summary's `where`, from flags such as `site=oslo` and `depth=0..70`."""
     where: dict[str, Any] = {}
     for flag in flags:
         field, equals, value = flag.partition("=")
@@ -106,9 +106,7 @@ def pipeline(sections: dict[str, Any], summary: dict[str, Any]) -> Pipeline:
         with prints_to_stderr():  # Plugins check their settings here.
             return build(_settled(given, _names_with_commas(given).__contains__), Path("summarize"))
     except SettingError as error:
-        place = error.place[2:] if error.place[0] == "summaries" else error.place
-        flag = _FLAGS.get(place[:2]) or place[:2][-1] if error.place[0] != "summaries" else place and place[0]
-        raise UsageError(f"--{str(flag).replace('_', '-')}: {error.cause}" if flag else _as_flag(error.cause)) from None
+        raise UsageError(_about_a_flag(error)) from None
 
 
 def _names_with_commas(given: dict[str, Any]) -> set[str]:
@@ -140,19 +138,37 @@ def _settled(value: Any, is_name: Callable[[str], bool]) -> Any:
     return value
 
 
-def _as_flag(cause: str) -> str:
-    return re.sub(r"^'(\w+)' is required", lambda found: f"--{found[1].replace('_', '-')} is required", cause)
+def _about_a_flag(error: SettingError) -> str:
+    """The error's message, with the flag in place of the pipeline's setting."""
+    place = error.place
+    if place[0] != "summaries":
+        name = _FLAGS.get(place[:2], place[:2][-1])
+    elif place[2:] == ("type",):
+        return f"{place[1]}: {error.cause.replace('needs time', 'needs --time')}"
+    elif len(place) > 2:
+        name = place[2]
+    else:
+        return re.sub(r"^'(\w+)' is required", lambda found: f"{_spelt(found[1])} is required", error.cause)
+    return f"{_spelt(name)}: {error.cause}"
+
+
+def _spelt(setting: str | int) -> str:
+    return f"--{str(setting).replace('_', '-')}"
 
 
 def _given(section: dict[str, Any]) -> dict[str, Any]:
+    """The section without the settings whose flags were not given."""
     values = ((name, _given(value) if isinstance(value, dict) else value) for name, value in section.items())
     return {name: value for name, value in values if value is not None and value != {}}
 
 
 def _value(flag: str, text: str, annotation: Any) -> Any:
+    """A flag's text in the form that its setting takes: as it is, as a list, or as a YAML mapping."""
     if _is_literal(annotation, text):
         return text
     if text.startswith("{") and not _takes(annotation, str):
+        from streamkit.config.yaml_file import YamlFile
+
         return YamlFile(Path(f"--{flag}"), os.environ).parse(text.encode())
     if _takes(annotation, list) and not _takes(annotation, str):
         return list(_Listed(text))

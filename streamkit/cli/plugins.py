@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer(rich_markup_mode=None)
+plugins = typer.Typer(name="plugins", add_completion=False, rich_markup_mode=None)
 
 
-@app.callback(invoke_without_command=True)
-def plugins(context: typer.Context) -> None:
+@plugins.callback(invoke_without_command=True)
+def _listing(context: typer.Context) -> None:
     """List types, metrics and formats, or start a plugin."""
     if context.invoked_subcommand is None:
         from streamkit.cli.catalog import catalog
@@ -18,7 +18,7 @@ def plugins(context: typer.Context) -> None:
         print("\n".join(catalog(installed())))
 
 
-@app.command()
+@plugins.command()
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new type, such as my-sketch.")],
     summarizer: Annotated[

@@ -1,4 +1,4 @@
-"""Keeps what plugins print out of the results."""
+"""What commands print beside their results, and what keeps the prints of plugins out of those."""
 
 import sys
 from contextlib import AbstractContextManager, redirect_stdout
@@ -19,3 +19,8 @@ def prints_to_stderr(results: BinaryIO | None = None) -> AbstractContextManager[
     """Within it, results are written as bytes to `sys.stdout.buffer`, which is `results` if that is given."""
     stand_in: Any = _SplitOutput(results or sys.stdout.buffer)
     return redirect_stdout(stand_in)
+
+
+def counted(number: int, noun: str) -> str:
+    plural = noun[:-1] + "ies" if noun.endswith("ry") else noun + "s"
+    return f"{number:,} {noun if number == 1 else plural}"

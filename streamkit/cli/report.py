@@ -1,13 +1,13 @@
 """`streamkit report` and `streamkit serve`, which show stored results on the page."""
 
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from streamkit.cli.query import Field, Key, Results, Start, Summary, Until
+from streamkit.cli.arguments import Field, Key, Results, Start, Summary, Until
+from streamkit.cli.printing import counted, prints_to_stderr
 
 SERVE_LISTEN = "127.0.0.1:9465"
 
@@ -25,37 +25,24 @@ def report(
 ) -> None:
     """Write one self-contained page of plots."""
     from streamkit.api import UsageError
-    from streamkit.cli.printing import prints_to_stderr
-    from streamkit.cli.words import counted
-    from streamkit.output.staging import StagedFile
+    from streamkit.cli.stored import reading, write_whole
     from streamkit.registry import installed
     from streamkit.results.query import Question
-    from streamkit.results.reader import ResultReader
     from streamkit.web.page.report import Report
 
-    if (output in results and str(output) != "-") or (
-        output.exists() and any(file.exists() and output.samefile(file) for file in results)
-    ):
-        raise UsageError(f"{output} is also read; name another file to write, such as report.html")
     if output.is_dir():
         raise UsageError(f"{output} is a folder; name a file to write, such as {output / 'report.html'}")
     selection = Question.of(summary=summary, key=key, field=field, start=start, until=until).selection
-    with prints_to_stderr(), ResultReader(results, selection) as reader:
+    with prints_to_stderr(), reading(results, selection, output) as reader:
         if not (made := Report(reader, installed(), selection)).results:
             hint = "check the filters" if summary or key or field or start or until else "give what a run wrote"
             raise UsageError(f"found no summary in {', '.join(map(str, results))}; {hint}")
         page = [text.encode() for text in made.html()]  # It is whole before an earlier report is replaced.
     if made.left_out:
         print(f"warning: {made.left_out:,} series found no room; choose with --key, or use serve", file=sys.stderr)
-    if str(output) == "-":
-        sys.stdout.buffer.writelines(page)
-        return
-    with closing(StagedFile(output)) as file:
-        for text in page:
-            file.write(text)
-        file.complete()
-        file.publish()
-    print(f"Wrote {counted(made.results, 'result')} to {output}.", file=sys.stderr)
+    write_whole(output, page)
+    if str(output) != "-":
+        print(f"Wrote {counted(made.results, 'result')} to {output}.", file=sys.stderr)
 
 
 def serve(

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from streamkit.cli.arguments import PipelineFile
+from streamkit.cli.interrupts import accept_sigint
 from streamkit.cli.printing import prints_to_stderr
 
 
@@ -42,4 +43,5 @@ def run(
             from streamkit.web import logs
 
             logs.set_up(pipeline)
+            accept_sigint()
             anyio.run(partial(serve, pipeline, drain=drain, skip_gap=skip_gap))

@@ -5,43 +5,41 @@ from typing import Annotated, Any
 
 import typer
 
-
-def _flag(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(*name.split(), metavar=metavar, help=text, show_default=False)
+from streamkit.cli.arguments import Json, flag
 
 
 def summarize(
     context: typer.Context,
     arguments: Annotated[list[str], typer.Argument(metavar="TYPE FILE", help="With the type's settings.")],
-    key: Annotated[list[str] | None, _flag("--key", "A,B,...", "One summary for each value of these fields.")] = None,
-    time: Annotated[str | None, _flag("--time", "FIELD", "The field with the time, or DATE,TIME.")] = None,
-    time_format: Annotated[str | None, _flag("--time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M'.")] = None,
-    time_unit: Annotated[str | None, _flag("--time-unit --unit", "UNIT", "Of numbers: s, ms, us, ns, excel.")] = None,
-    timezone: Annotated[str | None, _flag("--timezone", "ZONE", "Of times that name none. Default: UTC.")] = None,
-    window: Annotated[str | None, _flag("--window", "SIZE", "Such as 1h, 1d or 1mo, or a number of records.")] = None,
-    step: Annotated[str | None, _flag("--step", "DURATION", "Start a window this often.")] = None,
+    key: Annotated[list[str] | None, flag("--key", "A,B,...", "One summary for each value of these fields.")] = None,
+    time: Annotated[str | None, flag("--time", "FIELD", "The field with the time, or DATE,TIME.")] = None,
+    time_format: Annotated[str | None, flag("--time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M'.")] = None,
+    time_unit: Annotated[str | None, flag("--time-unit --unit", "UNIT", "Of numbers: s, ms, us, ns, excel.")] = None,
+    timezone: Annotated[str | None, flag("--timezone", "ZONE", "Of times that name none. Default: UTC.")] = None,
+    window: Annotated[str | None, flag("--window", "SIZE", "Such as 1h, 1d or 1mo, or a number of records.")] = None,
+    step: Annotated[str | None, flag("--step", "DURATION", "Start a window this often.")] = None,
     window_timezone: Annotated[
-        str | None, _flag("--window-timezone", "ZONE", "Whose days, weeks and months the windows follow.")
+        str | None, flag("--window-timezone", "ZONE", "Whose days, weeks and months the windows follow.")
     ] = None,
-    where: Annotated[list[str] | None, _flag("--where", "FIELD=VALUE", "Also FIELD=MIN..MAX. Repeatable.")] = None,
-    start: Annotated[str | None, _flag("--from", "TIME", "Leave out earlier records.")] = None,
-    until: Annotated[str | None, _flag("--until", "TIME", "Leave out records from this time on.")] = None,
-    explode: Annotated[str | None, _flag("--explode", "FIELD", "An array whose items are the records.")] = None,
-    attach: Annotated[list[str] | None, _flag("--attach", "FIELD=FILE", "A .npy array as a field. Repeatable.")] = None,
-    format: Annotated[str | None, _flag("--format", "NAME", "csv, jsonl, json, parquet or a plugin's.")] = None,
-    delimiter: Annotated[str | None, _flag("--delimiter", "CHARACTER", "Between cells.")] = None,
-    decimal: Annotated[str | None, _flag("--decimal", "MARK", "The decimal mark: . or ,")] = None,
-    encoding: Annotated[str | None, _flag("--encoding", "NAME", "Such as cp1252. Default: utf-8.")] = None,
-    columns: Annotated[str | None, _flag("--columns", "A,B,...", "Names for a file without a header.")] = None,
-    sheet: Annotated[str | None, _flag("--sheet", "NAME", "Of a workbook; '*' reads all.")] = None,
+    where: Annotated[list[str] | None, flag("--where", "FIELD=VALUE", "Also FIELD=MIN..MAX. Repeatable.")] = None,
+    start: Annotated[str | None, flag("--from", "TIME", "Leave out earlier records.")] = None,
+    until: Annotated[str | None, flag("--until", "TIME", "Leave out records from this time on.")] = None,
+    explode: Annotated[str | None, flag("--explode", "FIELD", "An array whose items are the records.")] = None,
+    attach: Annotated[list[str] | None, flag("--attach", "FIELD=FILE", "A .npy array as a field. Repeatable.")] = None,
+    format: Annotated[str | None, flag("--format", "NAME", "csv, jsonl, json, parquet or a plugin's.")] = None,
+    delimiter: Annotated[str | None, flag("--delimiter", "CHARACTER", "Between cells.")] = None,
+    decimal: Annotated[str | None, flag("--decimal", "MARK", "The decimal mark: . or ,")] = None,
+    encoding: Annotated[str | None, flag("--encoding", "NAME", "Such as cp1252. Default: utf-8.")] = None,
+    columns: Annotated[str | None, flag("--columns", "A,B,...", "Names for a file without a header.")] = None,
+    sheet: Annotated[str | None, flag("--sheet", "NAME", "Of a workbook; '*' reads all.")] = None,
     missing_values: Annotated[
-        list[str] | None, _flag("--missing-values", "A,B,...", "More markers of a missing value.")
+        list[str] | None, flag("--missing-values", "A,B,...", "More markers of a missing value.")
     ] = None,
-    output: Annotated[str | None, _flag("-o --output", "FILE", "A .jsonl, .csv or .parquet file.")] = None,
-    rejected: Annotated[str | None, _flag("--rejected", "FILE", "Where rejected records go.")] = None,
-    max_rejected: Annotated[str | None, _flag("--max-rejected", "SHARE", "Fail beyond it. Default: 10%.")] = None,
+    output: Annotated[str | None, flag("-o --output", "FILE", "A .jsonl, .csv or .parquet file.")] = None,
+    rejected: Annotated[str | None, flag("--rejected", "FILE", "Where rejected records go.")] = None,
+    max_rejected: Annotated[str | None, flag("--max-rejected", "SHARE", "Fail beyond it. Default: 10%.")] = None,
     flat: Annotated[bool, typer.Option("--flat", help="One JSON line for each bucket or center.")] = False,
-    json: Annotated[bool, typer.Option("--json", help="JSON Lines on a terminal too.")] = False,
+    json: Json = False,
 ) -> None:
     """Summarize files without a pipeline.
 
@@ -56,7 +54,7 @@ def summarize(
     from streamkit.cli.bounded import run_bounded
     from streamkit.cli.printing import prints_to_stderr
 
-    common = [flag.lstrip("-") for parameter in context.command.params[1:] for flag in parameter.opts]
+    common = [name.lstrip("-") for parameter in context.command.params[1:] for name in parameter.opts]
     summary, files = flags.summary_and_files(arguments, common)
     source: dict[str, Any] = {
         "file": files,

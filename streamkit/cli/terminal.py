@@ -14,7 +14,7 @@ from rich.text import Text
 
 from streamkit.api import Result
 from streamkit.batch import JsonObject
-from streamkit.cli.words import counted
+from streamkit.cli.printing import counted
 from streamkit.config.pipeline import Pipeline
 from streamkit.rounding import down, up
 
@@ -58,7 +58,7 @@ def sparkline(rows: list[Result], width: int) -> str:
     if not rows or not all({"first", "last", "value"} <= row.keys() for row in rows):
         return ""
     counts, values = np.array([(row["last"] - row["first"] + 1, row["value"]) for row in rows], float).T
-    halves = values / 2 - values.min() / 2  # whole values may be too far apart to subtract
+    halves = values / 2 - values.min() / 2  # The difference of the values themselves could overflow.
     heights, ends = halves / (halves.max() or 1), np.cumsum(counts)
     away = np.abs(heights - np.average(heights, weights=counts))
     edges = np.linspace(0, ends[-1], min(width, int(ends[-1])) + 1)

@@ -25,7 +25,7 @@ def tune(
     from streamkit.registry import installed
 
     types = installed().types
-    tunable = sorted(name for name, kind in types.items() if kind.defines("tuner"))
+    tunable = sorted(name for name, offers in types.by_name.items() if any(k.defines("tuner") for _, k in offers))
     if arguments[0] not in types and len(tunable) == 1:
         arguments = [*tunable, *arguments]
     if arguments[0] not in tunable:

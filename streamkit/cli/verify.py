@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from streamkit.cli.arguments import PipelineFile
-from streamkit.cli.words import counted
+from streamkit.cli.printing import counted, prints_to_stderr
 from streamkit.rounding import up
 
 _SHOWN = 20
@@ -16,11 +16,10 @@ def verify(
     file: PipelineFile,
     written: Annotated[Path | None, typer.Option(metavar="RESULTS", help="What to check. Default: the sink.")] = None,
 ) -> None:
-    """Hold the written certificates against the source."""
+    """Check written results against the records of the source."""
     import anyio
 
     from streamkit.api import StreamkitError, UsageError
-    from streamkit.cli.printing import prints_to_stderr
     from streamkit.cli.progress import ProgressBar
     from streamkit.config.load import load
     from streamkit.runtime.verify import audit_files
@@ -37,9 +36,12 @@ def verify(
     for name, spec in pipeline.summaries.items():
         if name in findings.tightest:
             true, certified = findings.tightest[name]
+            # A row has no certificate. It states its own error, which is what was checked.
+            has_certificates = spec.kind.declared.writes_summaries(spec.settings)
+            checked, bound = ("certificate", "certified") if has_certificates else ("row", "stated in its row")
             print(
-                f"{name}: {counted(findings.checked[name], 'certificate')} checked, none broken. "
-                f"The largest true error is {up(true, 6)}, certified as at most {up(certified, 6)}."
+                f"{name}: {counted(findings.checked[name], checked)} checked, none broken. "
+                f"The largest true error is {up(true, 6)}, {bound} as at most {up(certified, 6)}."
             )
             if together := findings.overlapping[name]:
                 print(f"  {together:,} of them are of overlapping parts, where a record counts for its best fit.")

@@ -1,6 +1,5 @@
 """`streamkit warm`."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -12,15 +11,6 @@ def warm(
     ] = None,
 ) -> None:
     """Compile the kernels now, so that no later run waits for them."""
-    import logging
-    import time
+    from streamkit.runtime.warming import warm_up
 
-    from streamkit.registry import installed
-    from streamkit.runtime.warming import warm_ups
-
-    logging.getLogger("streamkit.compiling").setLevel(logging.WARNING)  # This command reports its own progress.
-    for what, work in warm_ups(installed(), types or []):
-        print(f"{what} ...", end=" ", file=sys.stderr, flush=True)
-        start = time.monotonic()
-        work()
-        print(f"{time.monotonic() - start:.0f} s", file=sys.stderr)
+    warm_up(types or [])

@@ -12,12 +12,10 @@ from pydantic import ValidationError
 
 from streamkit.api import SECOND, Connector, Settings, Source, UsageError, named, suggest
 from streamkit.config.connectors import SECTIONS, connect_sink, connect_source, document_model
-from streamkit.config.pipeline import Pipeline, SummarySpec
+from streamkit.config.pipeline import Patterns, Pipeline, SummarySpec, Variants
 from streamkit.config.problems import Place, SettingError, checked_settings, first_problem
 from streamkit.config.sections import NAME, Document, Sink, SummarySection
 from streamkit.config.source import Time
-from streamkit.config.variants import Patterns, Variants
-from streamkit.config.yaml_file import YamlFile
 from streamkit.registry import Kind, Offers, Registry, installed
 
 T = TypeVar("T")
@@ -29,6 +27,8 @@ def load(
     path: Path, *, live: bool = False, registry: Registry | None = None, source: Source[Any] | None = None
 ) -> Pipeline:
     """Reads a pipeline file. `live` says that a bounded source will be followed or drained."""
+    from streamkit.config.yaml_file import YamlFile  # `build` alone has no need of PyYAML, which is slow to import.
+
     file = YamlFile(path, os.environ)
     try:
         given = file.read()

@@ -1,6 +1,6 @@
 """A checked pipeline, with every default filled in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,14 +8,39 @@ from typing import Any, Literal, Self
 
 from streamkit import api
 from streamkit.api import SECOND, Context, Format, Read, Role, Settings
+from streamkit.api.names import field_matches, is_glob
 from streamkit.batch import Wanted
 from streamkit.config.http import Http
 from streamkit.config.sections import Choice, Range, Sink, Window
 from streamkit.config.source import Source, Time
 from streamkit.config.transform import TransformPlan
-from streamkit.config.variants import Variants
 from streamkit.config.where import condition_reads
 from streamkit.registry import Kind, Offers, Registry
+
+
+class Patterns:
+    """Names and globs, of which one is chosen for a name: the name itself, or else the first glob that matches."""
+
+    def __init__(self, patterns: Iterable[str] = ()) -> None:
+        self.all = dict.fromkeys(patterns)
+        self.globs = [pattern for pattern in self.all if is_glob(pattern)]
+
+    def choose(self, name: str | None) -> str | None:
+        if name is None or name in self.all:
+            return name
+        return next((glob for glob in self.globs if field_matches(glob, name)), None)
+
+
+@dataclass(frozen=True)
+class Variants:
+    """A summary's `overrides` and `fields`: settings for each pair of their patterns. `None` stands for no pattern."""
+
+    keys: Patterns = field(default_factory=Patterns)
+    fields: Patterns = field(default_factory=Patterns)
+    settings: dict[tuple[str | None, str | None], Settings] = field(default_factory=dict)
+
+    def find(self, key: str | None, field: str | None) -> Settings | None:
+        return self.settings.get((self.keys.choose(key), self.fields.choose(field)))
 
 
 @dataclass(frozen=True, eq=False)

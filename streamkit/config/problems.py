@@ -38,7 +38,7 @@ def checked_settings(registry: Registry, kind: Kind, given: Mapping[str, Any], p
 
 
 def first_problem(error: ValidationError, model: type[BaseModel], given: Any, place: Place = ()) -> SettingError:
-    """The finding to mend first. Values are never repeated, since they may be secrets."""
+    """The validation error that the user should mend first. Values are never repeated, since they may be secrets."""
     # A misspelt key is also reported as a missing one; in a union, the branch that got furthest is the one meant.
     finding = min(error.errors(), key=lambda e: (e["type"] != "extra_forbidden", -len(e["loc"])))
     inside: list[str | int] = []

@@ -16,6 +16,7 @@ _NOT_TIMES = "times must be a column of datetime64, or of seconds since the epoc
 
 
 def column_of(given: Any, read: Read) -> NDArray[Any]:
+    """The caller's batch as the column that `read` describes. Raises `ValueError` if a record does not fit."""
     _require_batch(given)
     if read.kind == "record":
         return _records(given)
@@ -95,7 +96,7 @@ def _require_finite(column: NDArray[Any]) -> None:
 
 def _objects(given: Any, read: Read) -> NDArray[np.object_]:
     if len(getattr(given, "shape", ())) > 1:
-        given = np.array(given)  # a data frame would give its columns; and a kept row must not be the caller's
+        given = np.array(given)  # Iterating a data frame gives its columns, and a kept row must be a copy.
     if isinstance(given, np.ndarray) and given.dtype.kind == "f" and not read.optional:
         _require_finite(given)
     column = np.fromiter(given.tolist() if isinstance(given, np.ndarray) and given.ndim == 1 else given, object)

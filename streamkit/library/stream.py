@@ -36,7 +36,9 @@ class Stream:
         self._summarizer = summarizer
         self._reads = {role: read for role, read in settings.reads().items() if role != "id"}
         self._form: dict[str, list[int]] = {}
+        """The shape of one record in each column, which all later records must have."""
         self._span: list[int] = []
+        """The times of the first and the last record, if records have times."""
 
     def update(self, data: Any, *, times: Any = None, ids: Any = None, **others: Any) -> list[Result]:
         """Takes the next records, and returns the rows that they complete, for a type that writes rows.
@@ -88,9 +90,9 @@ class Stream:
         if not isinstance(later, Stream) or later is self:
             raise UsageError("merge takes another summarizer, made by streamkit.summarizer or streamkit.restore")
         mine, theirs = self._described(), later._described()
-        if differing := [f"{name} {mine.get(name)!r} and {theirs.get(name)!r}" for name in mine | theirs
-                         if mine.get(name) != theirs.get(name)]:  # fmt: skip
-            raise UsageError(f"cannot merge summaries with other settings: {', '.join(differing)}")
+        if differing := [name for name in mine | theirs if mine.get(name) != theirs.get(name)]:
+            pairs = ", ".join(f"{name} {mine.get(name)!r} and {theirs.get(name)!r}" for name in differing)
+            raise UsageError(f"cannot merge summaries with other settings: {pairs}")
         if later.count:
             self._check_follows(later._form, later._span)
             self._summarizer.merge(later._summarizer)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import redirect_stdout
 from functools import cache
 from importlib.metadata import entry_points
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 import pluggy
@@ -85,12 +86,18 @@ class Registry:
         self.warm_ups: list[Any] = []
         self.left_out: dict[str, str] = {}
         """The installed plugins that failed to load, each with the cause."""
+        self._manager = pluggy.PluginManager("streamkit")
+        self._manager.add_hookspecs(hooks)
         for metric in METRICS.values():
             self.metrics.add(metric.name, "streamkit-summaries", metric)
 
     def add(self, plugin: object, package: str) -> None:
         """Takes all that a plugin offers, or raises and takes nothing."""
-        types, metrics, formats, sources, sinks, warm_ups = _offers_of(plugin)
+        try:
+            types, metrics, formats, sources, sinks, warm_ups = _offers_of(plugin, self._manager)
+        finally:  # The manager holds one plugin at a time, so that each offer and each failure is known to be its own.
+            if self._manager.is_registered(plugin):
+                self._manager.unregister(plugin)
         for declared in types:
             validate_type(declared)
         for offers, base in ((metrics, Metric), (formats, Format)):
@@ -133,10 +140,11 @@ class Registry:
 def installed() -> Registry:
     """The plugins with an entry point in the group `streamkit`. One that fails to load costs a warning."""
     registry = Registry()
+    name_of = cache(attrgetter("name"))  # A distribution parses its metadata each time that it is asked.
     for point in sorted(entry_points(group="streamkit"), key=lambda point: (point.name, point.value)):
-        package = point.dist.name if point.dist else point.module
+        package = name_of(point.dist) if point.dist else point.module
         try:
-            with redirect_stdout(sys.stderr):  # what an import prints must not get among the results
+            with redirect_stdout(sys.stderr):  # What an import prints must not get among the results.
                 registry.add(point.load(), package)
         except (Exception, SystemExit) as error:
             plugin, cause = f"{point.name!r} of {package}", explained(error)
@@ -156,7 +164,7 @@ def _validate_connector(offer: Any, base: type[Any]) -> None:
         raise ContractError(f"{offer.__name__} must define {methods[0]}")
 
 
-def _offers_of(plugin: object) -> list[list[Any]]:
+def _offers_of(plugin: object, manager: pluggy.PluginManager) -> list[list[Any]]:
     """What each of the hooks returns."""
     # A plugin that states no version is taken for the first, so that a later API cannot be mistaken for its own.
     if (version := getattr(plugin, "STREAMKIT_API", 1)) != API_VERSION:
@@ -164,8 +172,6 @@ def _offers_of(plugin: object) -> list[list[Any]]:
         raise ContractError(
             f"it was written for version {version!r} of the plugin API, and this is {API_VERSION}; upgrade {behind}"
         )
-    manager = pluggy.PluginManager("streamkit")  # one each, so that a plugin's failure is its own
-    manager.add_hookspecs(hooks)
     manager.register(plugin)
     written = {caller.name for caller in manager.get_hookcallers(plugin) or ()}
     for name in sorted(written.difference(_HOOKS)):

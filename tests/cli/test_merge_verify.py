@@ -44,7 +44,7 @@ def of(folder, summary, key="a"):
 def test_verify_passes_the_truth(hours):
     report = hours.streamkit("verify", "pipeline.yaml").stdout
     assert all(f"{name}: 6 certificates checked, none broken" in report for name in CERTIFIED)
-    assert report.count("none broken") == len(SUMMARIES)
+    assert f"lines: {sum(line['kind'] == 'row' for line in hours.lines('out.jsonl'))} rows checked, none" in report
 
 
 def test_verify_catches_each_kind_of_lie(hours):
@@ -71,6 +71,29 @@ def test_merged_hours_pass_verify_as_one_window(hours):
     hours.jsonl("backwards.jsonl", [line for line in hours.lines("out.jsonl")[::-1] if line["kind"] == "summary"])
     hours.write("merged.jsonl", hours.streamkit("merge", "--each", "backwards.jsonl", "backwards.jsonl").stdout)
     assert hours.streamkit("verify", "whole.yaml", "--written", "merged.jsonl").stdout.count("2 certificates") == 4
+
+
+@pytest.mark.parametrize("name", ["merged.jsonl", "merged.csv", "merged.parquet"])
+def test_a_merged_file_of_any_format_passes_verify(hours, name):
+    chosen = [flag for summary in CERTIFIED for flag in ("--summary", summary)]
+    done = hours.streamkit("merge", "out.jsonl", "--each", *chosen, "-o", name)
+    assert (done.stdout, done.stderr) == ("", f"Wrote 8 summaries to {name}.\n")
+    assert hours.streamkit("verify", "whole.yaml", "--written", name).stdout.count("2 certificates") == 4
+
+
+@pytest.mark.parametrize(
+    ("command", "results", "output"),
+    [
+        ("merge", "out.jsonl", "out.jsonl"),
+        ("merge", "pipeline.yaml", "out.jsonl"),
+        ("query", "pipeline.yaml", "out.jsonl"),
+        ("report", "pipeline.yaml", "in.jsonl"),
+    ],
+)
+def test_no_command_overwrites_its_results_or_their_source(hours, command, results, output):
+    before = (hours.path / output).read_bytes()
+    assert "would overwrite" in hours.streamkit(command, results, "-o", output, status=2).stderr
+    assert (hours.path / output).read_bytes() == before
 
 
 def test_merge_takes_one_name_and_key(hours):

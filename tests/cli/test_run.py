@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import jsonschema
 import pytest
@@ -105,6 +106,23 @@ def test_an_interrupted_run_leaves_nothing_behind(folder, stop, in_background):
     assert not [*folder.path.glob(".streamkit-*"), *folder.path.glob("out*")]
 
 
+def test_sigterm_stops_verify_in_the_background(folder):
+    name = pipeline(folder, "v\n1\n")
+    os.mkfifo(pipe := folder.path / "written.jsonl")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    process = folder.start("verify", name, "--written", pipe)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def opened():
+        with suppress(OSError):  # Nothing reads the pipe yet.
+            return os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+
+    descriptor = eventually(opened)
+    process.send_signal(signal.SIGTERM)
+    os.close(descriptor)
+    assert process.wait(120) == 130 and "Traceback" not in folder.log(process)
+
+
 def test_a_device_is_written_to_and_not_replaced(folder):
     name = pipeline(folder, "v\n1\n2\nx\n", sink={"file": "/dev/stdout"}, rejected={"file": os.devnull})
     assert json.loads(folder.streamkit("run", name).stdout)["count"] == 2
@@ -122,6 +140,17 @@ def test_light_commands_load_no_compiler_and_no_reader(folder, arguments):
     done = subprocess.run(command, cwd=folder.path, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded and not loaded & {"numba", "pyarrow", "polars", "duckdb", "aiokafka"}
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.jsonl"])
+def test_a_warm_run_imports_no_compiler_and_no_data_frames(folder, name):
+    folder.write("in.csv", "k,t,v\na,1700000000,1\n")
+    folder.jsonl("in.jsonl", [{"k": "a", "t": 1700000000, "v": 1}])
+    file = folder.pipeline(source={"file": name}, key="k", time="t", window="1h", summaries=SHAPE)
+    command = [sys.executable, "-X", "importtime", COMMAND, "run", file]
+    *_, warm = (subprocess.run(command, cwd=folder.path, capture_output=True, text=True, check=True) for _ in range(2))
+    loaded = {line.rpartition("|")[2].strip() for line in warm.stderr.splitlines()}
+    assert "llvmlite" in loaded and not loaded & {"numba", "scipy", "pandas.core"}
 
 
 def test_the_schema_takes_every_example_and_refuses_mistakes(folder):

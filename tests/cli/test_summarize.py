@@ -39,6 +39,7 @@ def test_flags_may_come_first_and_hold_a_mapping(folder):
         ("max-error in.csv --value v", {}, "--buckets is required"),
         ("max-error in.csv --buckets 2", {}, "--value is required"),
         ("max-error in.csv --value v --buckets 0", {}, "--buckets: "),
+        ("archive in.csv --value v", {}, "^archive: it needs --time"),
         ("segments in.csv --value v --tolerance -1", {}, "--tolerance: "),
         ("max-error in.csv --value v --buckets 2", {"window": {"size": "1x"}}, "--window: '1x' is not a duration"),
         ("max-error in.csv --value v --buckets 2", {"time": {"unit": "ms"}}, "name it with --time"),

@@ -19,7 +19,7 @@ def test_the_page_goes_to_a_file_or_a_pipe_and_holds_no_users_markup(folder):
     [
         (["empty.jsonl"], "found no summary in empty.jsonl"),
         (["out.jsonl", "in.csv"], "in.csv is no table of results"),
-        (["out.jsonl", "-o", "out.jsonl"], "is also read"),
+        (["out.jsonl", "-o", "out.jsonl"], "would overwrite"),
         (["out.jsonl", "-o", "."], "is a folder"),
     ],
 )
