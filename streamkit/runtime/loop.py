@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 _QUIET_SECONDS = 1.0
 """The most silence that one poll proves. A longer gap means that this process stalled, and not the source."""
-_READ_AHEAD = 4
+_READ_AHEAD = 2
 """A bounded run reads so many batches ahead, which it can do while the engine loads its kernels."""
 
 

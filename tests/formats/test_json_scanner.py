@@ -105,3 +105,13 @@ def test_a_glob_gives_every_leaf_of_every_item(rng):
     values = [next(others) if math.isnan(number) else number for number in cells.numbers.tolist()]
     found = [(row, cells.names[code], value) for row, code, value in zip(cells.rows, cells.fields, values, strict=True)]
     assert found == [(row, *leaf) for row, (_, _, record) in enumerate(flat) for leaf in leaves(record)]
+
+
+def test_dense_messages_after_sparse_ones_are_read_whole():
+    reader, repeated = JsonMessages(ReadRequest("topic", ("a",))), b'{"a":0,"a":1,"a":%d}'
+    for messages, values in (
+        ([b'{"b": "padding"}'] * 50, [None] * 50),
+        ([repeated % i for i in range(999)], range(999)),
+    ):
+        table = reader.table(pa.array(messages, pa.binary()), np.arange(len(messages)))
+        assert (table.columns["a"].to_pylist(), table.malformed) == (list(values), [])

@@ -27,21 +27,21 @@ class Values:
     def column(self, entries: Indexes, *, spelt: bool) -> Array:
         """The values in the simplest type that keeps them whole. If `spelt`, a number must keep its spelling too."""
         tape = self._tape
-        kinds = tape.kinds[entries]
+        kinds = tape.kinds.take(entries)
         found = _kinds_among(kinds) - {kernels.ABSENT, NULL}
         valid = kinds > NULL
         nulls = None if valid.all() else ~valid
         if not found:
             return pa.nulls(len(entries))
         if found == {INT}:
-            return pa.array(tape.numbers[entries], mask=nulls)
+            return pa.array(tape.numbers.take(entries), mask=nulls)
         if found <= {FALSE, TRUE}:
             return pa.array(kinds == TRUE, mask=nulls)
         if found <= {INT, FLOAT, LONG} and not spelt:
             numbers = self._floats(entries, kinds)
             if not (np.abs(numbers) >= _EXACT).any():
                 return pa.array(numbers, mask=nulls)
-        starts, ends = tape.starts[entries] * valid, tape.ends[entries] * valid
+        starts, ends = tape.starts.take(entries) * valid, tape.ends.take(entries) * valid
         if found <= {STRING, ESCAPED}:
             return self.texts(starts + valid, ends - valid, kinds == ESCAPED, nulls)
         if found == {ARRAY} and not spelt and (lists := self._lists(starts, ends, nulls)) is not None:
@@ -80,7 +80,7 @@ class Values:
 
     def _floats(self, entries: Indexes, kinds: kernels.Bytes) -> Any:
         """The numbers and booleans as floats, and NaN for all else."""
-        bits = self._tape.numbers[entries]
+        bits = self._tape.numbers.take(entries)
         numbers = bits.view(np.float64)
         if (rest := np.flatnonzero(kinds != FLOAT)).size:
             numbers[rest] = np.where(kinds[rest] == INT, bits[rest], _BY_KIND[kinds[rest]])

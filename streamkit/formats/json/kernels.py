@@ -27,6 +27,8 @@ MESSAGE, START, END, COUNT, ARRAY_START, ARRAY_END = range(6)
 NO_ARRAY, NO_OBJECT = -1, -2
 
 MAX_DEPTH = 64
+SPARE_ENTRIES = 2 * MAX_DEPTH
+"""Room on the tape for brackets that are never closed, and for the last entry, which stands for an absent value."""
 _POWERS = 10.0 ** np.arange(23)
 _QUOTE, _BACKSLASH = 34, 92
 _int: Any = np.int64
@@ -248,6 +250,7 @@ def _item_child(trie: Trie, parent: int, index: int, scratch: Bytes) -> int:
 def scan(data: Bytes, offsets: Int32s, trie: Trie, tape: Tape, stack: NDArray[np.int64], scratch: Bytes) -> None:
     """Goes on with the messages between the offsets, and stops at their end or at one with an `UNKNOWN_NAME`.
 
+    It also stops at a message for whose values the tape may have no room.
     A message that is not `SOUND` leaves nothing on the tape. A row of `stack` has an open container's closing bracket,
     its node, its entry on the tape and its number of items so far.
     """
@@ -255,6 +258,8 @@ def scan(data: Bytes, offsets: Int32s, trie: Trie, tape: Tape, stack: NDArray[np
     for message in range(counts[0], len(offsets) - 1):
         at, end = _int(offsets[message]), _int(offsets[message + 1])
         entries, owner, spans = counts[1], counts[2], counts[3]
+        if entries + (end - at) // 2 + SPARE_ENTRIES > len(tape.kinds):  # A value takes at least two bytes.
+            return
         if _at(data, at, end) == 0xEF and _at(data, at + 1, end) == 0xBB and _at(data, at + 2, end) == 0xBF:
             at += 3  # joined files keep their byte-order marks
         at = _past_spaces(data, at, end)

@@ -41,6 +41,8 @@ class JsonRecords:
         """The fields that the first record spelt in another case, and how. `None` until there was a record."""
         self.is_hollow = True
         """Whether there was no record yet, as where every exploded array is empty."""
+        self._density = 1.0
+        """The wanted values for each byte of the last scan. A tape for the worst case would be costly to allocate."""
         self._build_trie()
 
     def table(self, messages: Array, lines: Int64s) -> Table:
@@ -96,29 +98,35 @@ class JsonRecords:
         return messages.take(kept), lines[kept], malformed
 
     def _scan(self, data: kernels.Bytes, offsets: kernels.Int32s) -> Tape:
-        # A value takes at least two bytes. The system gives memory only to the parts that are written.
-        count, most = len(offsets) - 1, len(data) // 2 + 2 * kernels.MAX_DEPTH
-        owners, items, nodes, starts, ends = np.empty((5, most), np.int32)
+        """Scans onto a tape that is sized by the last one, and if that is too short, onto one that fits any text."""
+        count, most = len(offsets) - 1, len(data) // 2 + kernels.SPARE_ENTRIES
+        longest = int(np.diff(offsets).max(initial=0))
+        room = min(most, int(1.25 * self._density * len(data)) + longest // 2 + kernels.SPARE_ENTRIES)
+        owners, items, nodes, starts, ends = np.empty((5, room), np.int32)
         most_objects = most + count if self._request.explode or (data == ord("[")).any() else count
         tape = Tape(
             owners,
             items,
             nodes,
-            np.empty(most, np.uint8),
+            np.empty(room, np.uint8),
             starts,
             ends,
-            np.empty(most, np.int64),
+            np.empty(room, np.int64),
             np.empty((6, most_objects), np.int32),
             np.empty((2, most if self._request.explode else 0), np.int32),
             np.zeros(count, np.uint8),
             np.zeros(4, np.int64),
         )
         tape.kinds[-1] = kernels.ABSENT
-        stack, scratch = np.empty((kernels.MAX_DEPTH + 2, 4), np.int64), np.empty(len(data) + 10, np.uint8)
+        stack, scratch = np.empty((kernels.MAX_DEPTH + 2, 4), np.int64), np.empty(longest + 10, np.uint8)
         while True:
             kernels.scan(data, offsets, self._trie.arrays, tape, stack, scratch)
             if (at := tape.counts.item(0)) == count:
+                self._density = tape.counts.item(1) / max(1, len(data))
                 return tape
+            if tape.outcomes[at] != kernels.UNKNOWN_NAME:
+                self._density = 1.0
+                return self._scan(data, offsets)
             if not self._trie.learn(data[offsets[at] : offsets[at + 1]].tobytes()):
                 tape.outcomes[at], tape.counts[0] = kernels.BROKEN, at + 1
 
