@@ -7,6 +7,7 @@ import anyio
 from rich.filesize import decimal
 
 from streamkit.api import ValueSettings
+from streamkit.cli.allocator import reuse_freed_memory
 from streamkit.cli.printing import counted
 from streamkit.cli.progress import ProgressBar
 from streamkit.config.pipeline import Pipeline
@@ -22,6 +23,7 @@ def run_bounded(pipeline: Pipeline, dask: str | None = None) -> None:
         input_bytes = total
         bar.show(stage, done, total)
 
+    reuse_freed_memory()
     with ProgressBar() as bar:
         totals = anyio.run(Runner(pipeline, progress=show, dask=dask).run)
     for remark in _remarks(pipeline, totals, input_bytes):
