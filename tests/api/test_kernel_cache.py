@@ -40,3 +40,19 @@ def test_a_kernel_is_compiled_again_when_the_fields_of_its_argument_change_place
         )
         program = "from mine import kinds, run; print(run(kinds.Pair(a=7, b=8)))"
         assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "7\n"
+
+
+def test_two_processes_that_compile_at_once_keep_their_code_apart(tmp_path):
+    """The second process is made to miss the first one's entry, as it would if both read the index before writing."""
+    (tmp_path / "mine.py").write_text("from streamkit.api import kernel\n@kernel\ndef run(x):\n    return x + x\n")
+
+    def output(call):
+        return subprocess.check_output([sys.executable, "-c", f"import mine; print(mine.run({call}))"], cwd=tmp_path)
+
+    output("x=1")
+    (index,) = tmp_path.glob("__pycache__/*.nbi")
+    first = index.read_bytes()
+    index.unlink()
+    output("x=0.5")
+    index.write_bytes(first)
+    assert output("x=3") == b"6\n"
