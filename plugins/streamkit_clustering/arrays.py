@@ -11,3 +11,6 @@ FLOAT32_ERROR = 6e-5
 
 CENTER, COUNT, CHEAPEST = range(3)
 """The columns of a ball's links in `k-center`."""
+
+Table = tuple[Integers, Floats, Integers]
+"""A row for each copy of `k-center`'s algorithm: the links and radii of its balls, and how many are in use."""

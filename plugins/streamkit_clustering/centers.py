@@ -45,7 +45,7 @@ class Centers(NamedTuple):
     """Real records, each of which stands for `counts` records within its radius."""
 
     points: NDArray[Any]
-    """As they were read, not embedded."""
+    """The points as they were read, and not embedded."""
     positions: NDArray[np.int64]
     ids: NDArray[np.object_] | None
     counts: NDArray[np.int64]

@@ -42,6 +42,8 @@ _NONE = np.empty(0, np.int64)
 
 
 class MaxErrorSettings(ValueSettings):
+    """The settings of `max-error`."""
+
     buckets: Count = Field(le=1_000_000, description="The most buckets that the histogram may have.")
     epsilon: Epsilon = 0.1
 
@@ -56,7 +58,7 @@ class Pieces(NamedTuple):
     lasts: NDArray[np.int64]
     """The last position of each piece, counted from `first`. Empty for records."""
     first_times: NDArray[np.int64]
-    """Empty without times."""
+    """The first time of each piece. Both arrays of times are empty if the records have none."""
     last_times: NDArray[np.int64]
 
 
@@ -211,6 +213,7 @@ class MaxError(ThresholdAlgorithm[MaxErrorSettings]):
 
 @cache
 def _kernels() -> Any:
+    """Imports the kernels on first use. An import statement in each method would slow a run with many series."""
     from streamkit_histograms import max_error_kernels
 
     return max_error_kernels

@@ -36,6 +36,8 @@ _NO_HULLS = np.empty((2, 0, 3))
 
 
 class SegmentsSettings(ValueSettings):
+    """The settings of `segments`."""
+
     tolerance: Number = Field(
         description="How far a value may lie from its segment, in the value's units.", json_schema_extra={"minimum": 0}
     )
@@ -94,7 +96,7 @@ class Segments(Summarizer[SegmentsSettings]):
         return self._rows(np.array([self._integers]), floats)
 
     def summary(self) -> Summary:
-        """Only the open segment: the others were returned as they ended."""
+        """A summary holds only the open segment, since the others were returned as they ended."""
         return Summary(self._integers[1] + 1, {"buckets": [row.result for row in self.open_rows()]})
 
     def dump(self) -> State:

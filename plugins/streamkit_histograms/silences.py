@@ -83,7 +83,7 @@ def add_silences(buckets: list[Result], gaps: Gaps | None) -> None:
 
 
 def add_all_silences(buckets: list[Result], times: Integers | None) -> None:
-    """The same with the times of all records at hand."""
+    """Gives each bucket its longest silence, where the times of all records are at hand."""
     if times is not None:
         lasts = np.array([bucket["last"] for bucket in buckets])
         found = _found(times, np.array([0, len(times)]), np.array([0, len(lasts)]), lasts)
@@ -103,6 +103,7 @@ def silence_columns(times: Integers, offsets: Integers, buckets: Integers, lasts
 
 
 def mark(bucket: Result, before: int, start: int, end: int) -> None:
+    """Names in `bucket` the silence from `start` to `end`, which follows `before` of its records."""
     bucket["silence_start"], bucket["silence_end"] = format_times([start, end])
     bucket["before_silence"] = before
 

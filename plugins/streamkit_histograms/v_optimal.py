@@ -40,13 +40,15 @@ _LARGEST = 1e140
 _LEAST_THRESHOLD = 1e-295
 """Squares below it are lost to underflow, and must not keep atoms apart."""
 _FOR_ATOMS, _FOR_SEARCH = 0.9, 0.02
-"""Shares of `epsilon`. The rest covers rounding."""
+"""The shares of `epsilon` that atoms and the search for cuts may use up. The rest covers rounding."""
 
 Times = NDArray[np.int64] | None
 """The first and the last time of each atom."""
 
 
 class VOptimalSettings(ValueSettings):
+    """The settings of `v-optimal`."""
+
     buckets: Annotated[Count, Field(le=10_000)] = Field(description="The most buckets in a summary.")
     epsilon: Epsilon = 0.1
 
@@ -61,9 +63,10 @@ class VOptimal(BlockSummarizer[VOptimalSettings]):
 
     _atoms: list[NDArray[np.float64]]
     _times: list[NDArray[np.int64]]
-    """Both in pieces, so that a block need not copy them. They appear with the first block."""
+    """The atoms and their times are kept in pieces, so that a block need not copy them. The first block sets both."""
     _gaps: Gaps | None = None
     _bound = 0.0
+    """A lower bound on the best SSE of the records so far."""
     _room = 0
     """With more atoms than this, the bound is raised."""
 
@@ -164,7 +167,7 @@ class VOptimal(BlockSummarizer[VOptimalSettings]):
         return plot_v_optimal(settings, results)
 
     def _threshold(self) -> float:
-        """So small that the atoms which the best histogram cuts cost no more than their share of `epsilon`."""
+        """The most SSE of an atom, at which the atoms that the best histogram cuts cost their share of `epsilon`."""
         epsilon = _FOR_ATOMS * self.settings.epsilon
         share = (epsilon / (1 + epsilon)) ** 2 / 4
         return max(_LEAST_THRESHOLD, share * self._bound / max(1, self.settings.buckets - 1))

@@ -21,6 +21,7 @@ class Ladder:
         self.carried = np.zeros(1)
         """For each copy, the error of the summaries that it took in place of records."""
         self.span = 0.0
+        """The factor by which a restart raises a guess. It is 0 while the one copy at the guess 0 has not failed."""
         self.lower_bound = 0.0
 
     @property
@@ -70,6 +71,7 @@ class Ladder:
         self.lower_bound = max(self.lower_bound, float(self.algorithm.lower_bound(guess, self.carried.item(number))))
 
     def _leave_zero(self, block: Any, stop: int) -> int:
+        """Builds the ladder from the copy at the guess 0, which failed at `stop`. Returns the number of restarts."""
         algorithm = self.algorithm
         spacing = cheapest_spacing(type(algorithm), algorithm.settings.epsilon)
         base = algorithm.first_guess(self.copies[0], block, stop)

@@ -1,4 +1,4 @@
-"""The type, as the ladder sees it. Modules with kernels are imported only when records come."""
+"""`k-center` as a threshold algorithm for the ladder. Modules with kernels are imported only when records come."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkit.api import Cell, Certificate, Columns, Invalid, Plot, Records, Result, State, Summary, ThresholdAlgorithm
-from streamkit_clustering.arrays import CENTER, CHEAPEST, FLOAT32_ERROR, Floats, Integers
+from streamkit_clustering.arrays import CENTER, CHEAPEST, FLOAT32_ERROR, Floats, Integers, Table
 from streamkit_clustering.centers import CenterType
 from streamkit_clustering.k_center.balls import Balls, Space, kept_columns
 from streamkit_clustering.k_center.settings import KCenterSettings
@@ -19,14 +19,12 @@ _CORESET_STEP = 1.2
 """The least factor by which the coreset's threshold rises when it has too many balls."""
 _BLOCK_COORDINATES = 2**23
 
-Table = tuple[Integers, Floats, Integers]
-
 
 class Block(NamedTuple):
     """Balls to feed, cut into groups, and the records that they refer to."""
 
     space: Space
-    """The pool, and then the block's own records."""
+    """The records that earlier balls refer to, and then the block's own."""
     groups: tuple[Any, ...]
 
 
@@ -53,7 +51,7 @@ class KCenter(ThresholdAlgorithm[KCenterSettings], CenterType[KCenterSettings]):
         super().__init__(settings)
         self._known: dict[tuple[int, int], float] = {}
         self._space: Space
-        """That of the block being fed."""
+        """The space of the block that is being fed."""
 
     @property
     def room(self) -> int:

@@ -43,7 +43,7 @@ def choose(space: Space, balls: Balls, k: int) -> tuple[Balls, float]:
 
 
 def choose_within(space: Space, balls: Balls, k: int, budget: float, epsilon: float) -> tuple[Balls, float] | None:
-    """The same with centers that cost at most `budget` together, or `None` if no record is affordable.
+    """As `choose`, with centers that cost at most `budget` together, or `None` if no record is affordable.
 
     The bound holds only until more records come, and only if each ball knows its cheapest record.
     """

@@ -10,12 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamkit.api import kernel
-from streamkit_clustering.arrays import CENTER, FLOAT32_ERROR, Floats, Integers
+from streamkit_clustering.arrays import CENTER, FLOAT32_ERROR, Floats, Integers, Table
 from streamkit_clustering.k_center.groups import GROUP, Groups, join
 from streamkit_clustering.measure import Oracle, measure
-
-Table = tuple[Integers, Floats, Integers]
-"""A row for each copy: the links and radii of its balls, and how many are in use."""
 
 _CACHED_ROWS = 512
 _FEWEST_BINS, _MOST_BINS = 16, 256

@@ -16,7 +16,7 @@ from streamkit_clustering.k_median import facility_kernels
 from streamkit_clustering.oracles import CompiledOracle, relative_error
 
 Points = NDArray[Any]
-"""Embedded by the metric."""
+"""Points in the form that the metric's `embed` gives."""
 T = TypeVar("T")
 
 _WORTH_A_THREAD = 2**16
@@ -31,7 +31,7 @@ class Space:
     stretch = 2.0
     """How many times cheaper centers may be if they can lie anywhere than if they must be among the points."""
     spacing_stretch = 2.0
-    """The same for the distances that `spacings` gives."""
+    """The `stretch` of a bound that rests on `spacings`."""
 
     def __init__(self, metric: Metric) -> None:
         self.metric = metric
@@ -122,7 +122,7 @@ class Space:
 
 
 class _CompiledSpace(Space):
-    """The same searches for a bundled metric."""
+    """Compiled searches, for a bundled metric."""
 
     def __init__(self, metric: Metric, code: int) -> None:
         super().__init__(metric)

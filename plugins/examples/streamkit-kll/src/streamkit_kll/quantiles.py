@@ -26,6 +26,8 @@ CONFIDENCE = 0.99
 
 
 class KllSettings(ValueSettings):
+    """The settings of `kll`."""
+
     k: Annotated[Count, Field(ge=8, le=65535)] = Field(200, description="The sketch's size; the error falls as 1/k.")
     ranks: list[Annotated[Number, Field(ge=0, le=1)]] = Field(
         [0.5, 0.9, 0.99], min_length=1, description="The quantiles to report, from 0 to 1."

@@ -38,6 +38,8 @@ class Runs(NamedTuple):
 
 
 class RelativeErrorSettings(ValueSettings):
+    """The settings of `relative-error`."""
+
     buckets: Count = Field(description="The most buckets that the histogram may have.")
     epsilon: Epsilon = 0.1
 
