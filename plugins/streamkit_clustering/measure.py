@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from streamkit.api import kernel
-from streamkit.distances import ANGULAR
-from streamkit.distances.kernels import distance
+from streamkit.distances import ANGULAR, EUCLIDEAN
+from streamkit.distances.kernels import UNDERFLOW, distance, squared
+from streamkit.distances.native import compile_by_types
 from streamkit.distances.simd import broadcast, claim, load, total, widened
 from streamkit_clustering.arrays import FLOAT32_ERROR, Floats, Integers
 
@@ -75,12 +76,19 @@ _call = intrinsic(_call_python)
 def _choose(oracle: Any, i: Any, j: Any) -> Any:
     if isinstance(oracle, types.Integer):
         return lambda oracle, i, j: _call(oracle, i, j)
-    return lambda oracle, i, j: (
-        _measure_float32(oracle, i, j) if oracle[2].shape[1] else distance(oracle[0], oracle[1], i, oracle[1], j)
-    )
+    return _measure_bundled
 
 
-overload(measure, jit_options={"_nrt": False, "forceinline": True}, strict=False)(_choose)
+compile_by_types(measure, _choose)
+
+
+def _measure_bundled(oracle: Oracle, i: int, j: int) -> float:
+    """Only the commonest case is copied into each caller. Copies of all cases would double the time to compile."""
+    if oracle[0] == EUCLIDEAN and not oracle[2].shape[1]:
+        square = squared(oracle[1], i, oracle[1], j)
+        if square > UNDERFLOW:
+            return math.sqrt(square)
+    return _measure_any(oracle, i, j)
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -93,15 +101,15 @@ def _angle(versine: float) -> float:
 
 
 @kernel(_nrt=False)
-def _measure_float32(oracle: Oracle, i: int, j: int) -> float:
-    """Falls back to float64 for points that are close for their length, or nearly opposite. See `docs/theorems.md`."""
+def _measure_any(oracle: Oracle, i: int, j: int) -> float:
+    """Uses the float32 copy, unless the points are close for their length, or nearly opposite (`docs/theorems.md`)."""
     code, points, copy, lengths, scale = oracle
     width, sums = copy.shape[1], broadcast(np.float32(0), LANES)
     for c in range(0, width, LANES):
         differences = load(copy, i * width + c, LANES) - load(copy, j * width + c, LANES)
         sums = sums + differences * differences
-    square = np.float64(total(sums))
-    if square > (lengths[np.uint64(i)] + lengths[np.uint64(j)]) * 2.0**-12 + 1e-20:
+    square = np.float64(total(sums)) if width else 0.0
+    if width and square > (lengths[np.uint64(i)] + lengths[np.uint64(j)]) * 2.0**-12 + 1e-20:
         if code != ANGULAR:
             return float(math.sqrt(square) / scale)
         versine = square * (0.5 / (scale * scale))

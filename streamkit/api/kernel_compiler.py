@@ -5,8 +5,9 @@ and machine code. It then copies the function into each caller, and does all of 
 """
 
 import gc
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
 from typing import Any
 
 from llvmlite import binding
@@ -14,6 +15,7 @@ from numba import types
 from numba.core import codegen, compiler, errors, registry
 
 _UNRESOLVED = codegen.RuntimeLinker.PREFIX
+_type_call = types.Function.get_call_type
 
 
 class _LazyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -30,8 +32,13 @@ class _LazyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
             self._reload_init.update(callee._reload_init)
             self._final_module.link_in(callee._get_module_for_linking(), preserve=True)
         self._finalized = True
-        if any(variable.name.startswith(_UNRESOLVED) for variable in self._final_module.global_variables):
-            self._emit()  # Functions that call each other do so through their addresses.
+        if self._called_by_address:
+            self._emit()
+
+    @property
+    def _called_by_address(self) -> bool:
+        """Whether some functions here call each other recursively, which numba does through their addresses."""
+        return any(variable.name.startswith(_UNRESOLVED) for variable in self._final_module.global_variables)
 
     def get_pointer_to_function(self, name: str) -> int:
         if any(function.name == name for function in self._final_module.functions):
@@ -45,11 +52,13 @@ class _LazyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         return bool(super().has_dynamic_globals)
 
     def _optimize_functions(self, module: Any) -> None:
+        """Only makes the code smaller before it is copied. `_emit` optimizes it, together with its callers."""
         module.data_layout = self._codegen._data_layout
-        for function in module.functions:
-            if not function.is_declaration:
-                passes, builder = self._codegen._function_pass_manager()
-                passes.run(function, builder)
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_refprune_pass()
+        passes.run(module, self._codegen._pass_builder())
 
     def _finalize_final_module(self) -> None:
         self._emitted = True
@@ -58,10 +67,52 @@ class _LazyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     def _emit(self) -> None:
         self._ensure_finalized()
         if not self._emitted:
+            # Nothing else calls this library's copies of its callees, so LLVM may drop their unused arguments.
+            for function in () if self._called_by_address else self._final_module.functions:
+                if function.linkage == binding.Linkage.linkonce_odr:
+                    function.linkage = "internal"
             self._shared_module = None
             self._optimize_final_module()
             self._final_module.verify()
             self._finalize_final_module()
+
+
+def _type_call_once(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
+    """Remembers the types of operators on plain numbers, which numba would look for among NumPy's at each use."""
+    is_operator = getattr(function.typing_key, "__module__", None) == "_operator"
+    if is_operator and not keywords and all(isinstance(kind, types.Number | types.Boolean) for kind in arguments):
+        return _type_operator(function, context, tuple(arguments))
+    return _type_call(function, context, arguments, keywords)
+
+
+@cache
+def _type_operator(function: Any, context: Any, arguments: Any) -> Any:
+    return _type_call(function, context, arguments, {})
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes millions of objects, and few of them become garbage."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            if not gc.get_freeze_count():
+                gc.freeze()  # Together, these two calls move all objects to the oldest generation without a visit.
+                gc.unfreeze()
+            gc.enable()
 
 
 class Compiler(compiler.Compiler):  # type: ignore[misc]
@@ -78,15 +129,12 @@ class Compiler(compiler.Compiler):  # type: ignore[misc]
             False,
         )
         self.state.flags = shown
-        generator, collecting = self.state.targetctx.codegen(), gc.isenabled()
-        before, generator._library_class = generator._library_class, _LazyLibrary
-        gc.disable()  # The compiler makes millions of objects, and few of them become garbage before it ends.
-        try:
+        with (
+            _replaced(self.state.targetctx.codegen(), "_library_class", _LazyLibrary),
+            _replaced(types.Function, "get_call_type", _type_call_once),
+            _without_collections(),
+        ):
             return super().compile_extra(function)
-        finally:
-            generator._library_class = before
-            if collecting:
-                gc.enable()
 
     def define_pipelines(self) -> Any:
         self.state.flags = self._flags

@@ -27,18 +27,29 @@ from streamkit.distances.simd import (
     widened,
 )
 
-__all__ = ["Points", "distance", "euclidean", "on_sphere", "pairwise", "squared", "unit_vector", "unit_vectors"]
+__all__ = [
+    "UNDERFLOW",
+    "Points",
+    "distance",
+    "euclidean",
+    "on_sphere",
+    "pairwise",
+    "squared",
+    "unit_vector",
+    "unit_vectors",
+]
 
 Points = NDArray[np.float64]
 
-_UNDERFLOW = 1e-280
+UNDERFLOW = 1e-280
+"""A sum of squares that is smaller than this may have lost terms."""
 
 
 @kernel(_nrt=False, forceinline=True)
 def euclidean(a: Points, i: int, b: Points, j: int) -> float:
     """0 only for equal points: differences whose squares would underflow are scaled first."""
     total = squared(a, i, b, j)
-    return math.sqrt(total) if total > _UNDERFLOW else math.sqrt(squared_lifted(a, i, b, j)) / LIFT
+    return math.sqrt(total) if total > UNDERFLOW else math.sqrt(squared_lifted(a, i, b, j)) / LIFT
 
 
 @kernel(_nrt=False, forceinline=True)  # counting references to the arrays would cost more than a short distance

@@ -66,7 +66,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array of zeros that begins at a cache line. A large one takes memory only as it is written."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    return memory[-memory.__array_interface__["data"][0] % 64 :][:size].view(dtype).reshape(shape)
 
 
 def threads_for(nanoseconds: float) -> int:

@@ -191,15 +191,17 @@ def _compare(sign: str) -> Callable[[F], F]:
     return _lanewise("vv", emit, lambda _: types.int64)
 
 
-def _butterfly(builder: Any, combine: Callable[..., Any], a: Any) -> Any:
-    """Combines neighbouring lanes, then neighbouring pairs, and so on."""
-    while (count := a.type.count) > 1:
-        a = combine(builder, *(_shuffled(builder, a, a, list(range(odd, count, 2))) for odd in (0, 1)))
-    return builder.extract_element(a, _I32(0))
-
-
 def _reduce(combine: Callable[..., Any]) -> Callable[[F], F]:
-    return _lanewise("v", lambda builder, a: _butterfly(builder, combine, a), lambda kind: kind.element)
+    """Combines lanes two by two. A sum pairs neighbours, and the others pair halves, which takes fewer shuffles."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        while half := a.type.count // 2:
+            lanes = list(range(2 * half))
+            sides = (lanes[::2], lanes[1::2]) if combine is _add else (lanes[:half], lanes[half:])
+            a = combine(builder, *(_shuffled(builder, a, a, side) for side in sides))
+        return builder.extract_element(a, _I32(0))
+
+    return _lanewise("v", emit, lambda kind: kind.element)
 
 
 def _convert(element: Any, emit: Callable[..., Any]) -> Callable[[F], F]:
@@ -377,6 +379,14 @@ def prefetch(array: Array, index: int, offset: int) -> None:
 # several, and each would take a tenth of a second to compile as a function.
 
 
+def _keep_rolled(module: Any, jump_back: Any) -> None:
+    """Forbids LLVM to unroll a loop. That takes long to compile, and gains nothing where a sum waits for each term."""
+    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = (loop, hint)
+    jump_back.set_metadata("llvm.loop", loop)
+
+
 def _fold(term: Callable[..., Any], combine: Callable[..., Any]) -> Callable[[Array, int, Array, int], float]:
     """A function for kernels that combines `term` over the coordinates of `a[i]` and `b[j]`, in a fixed order.
 
@@ -398,6 +408,9 @@ def _fold(term: Callable[..., Any], combine: Callable[..., Any]) -> Callable[[Ar
             with cgutils.for_range_slice(builder, start, stop, width.type(count)) as (at, _):
                 terms = term(builder, coordinates(0, at, count), coordinates(1, at, count))
                 builder.store(combine(builder, builder.load(cell), terms), cell)
+                body = builder.block
+            if count > 1:
+                _keep_rolled(builder.module, body.terminator)
             return builder.load(cell)
 
         whole = builder.and_(width, width.type(-4))

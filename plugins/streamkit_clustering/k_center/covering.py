@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamkit.api import kernel
-from streamkit_clustering.arrays import FLOAT32_ERROR, Floats, Integers
+from streamkit_clustering.arrays import FLOAT32_ERROR, Arrays, Floats, Integers
 from streamkit_clustering.measure import Oracle, measure
 
 Cover = tuple[Integers, Integers, Floats]
@@ -53,7 +53,6 @@ def _leaves_near(oracle: Oracle, tree: Tree, point: int, limits: Floats, least: 
     return count
 
 
-@kernel
 def farthest_first(
     oracle: Oracle,
     tree: Tree,
@@ -70,18 +69,32 @@ def farthest_first(
     which it can win a ball. Each node also knows its farthest ball, so the next center is read off the root.
     """
     order, starts, pivots, _ = tree
-    base = len(pivots) // 2
-    centers, owners, distances = np.empty(most, np.int64), np.full(len(points), 0), np.full(len(points), np.inf)
-    largest, reaches, farthest = np.full(2 * base, 0.0), np.full(2 * base, 0.0), np.full(2 * base, -1)
-    for node in range(2 * base):
-        largest[node] = np.inf if pivots[node] >= 0 else 0.0
-    leaves, halfway, measured_for = np.empty(base, np.int64), np.empty(most), np.full(most, -1)
-    homes = np.empty(len(points), np.int64)
-    for leaf in range(len(starts) - 1):
-        for ball in order[starts[leaf] : starts[leaf + 1]]:
-            homes[ball] = base + leaf
+    base, homes = len(pivots) // 2, np.empty(len(points), np.int64)
+    homes[order] = np.repeat(np.arange(base, base + len(starts) - 1), np.diff(starts))
+    centers, owners, distances = np.empty(most, np.int64), np.zeros(len(points), np.int64), np.full(len(points), np.inf)
+    nodes = np.where(pivots >= 0, np.inf, 0.0), np.zeros(2 * base), np.full(2 * base, -1)
+    scratch = *nodes, homes, np.empty(base, np.int64), np.empty(most), np.full(most, -1)
+    count = _traverse(oracle, tree, points, radii, seeds, costs, budget, (centers, owners, distances), scratch)
+    return centers[:count], owners, distances
+
+
+@kernel(_nrt=False)
+def _traverse(
+    oracle: Oracle,
+    tree: Tree,
+    points: Integers,
+    radii: Floats,
+    seeds: Integers,
+    costs: Floats,
+    budget: float,
+    cover: Cover,
+    scratch: Arrays,
+) -> int:
+    """Fills `cover` for `farthest_first`, and returns the number of centers."""
+    order, starts, base, (centers, owners, distances) = tree[0], tree[1], len(tree[2]) // 2, cover
+    largest, reaches, farthest, homes, leaves, halfway, measured_for = scratch
     count = seed = 0
-    while count < most:
+    while count < len(centers):
         chosen = seeds[seed] if seed < len(seeds) else farthest[1]
         if chosen < 0:
             break
@@ -91,9 +104,11 @@ def farthest_first(
         # A ball that has become too dear is not taken. Its leaf is visited to find the next farthest.
         point = points[chosen]
         leaves[0] = homes[chosen]
-        for leaf in leaves[: _leaves_near(oracle, tree, point, largest, 0.0, leaves) if taken else 1]:
+        for visit in range(_leaves_near(oracle, tree, point, largest, 0.0, leaves) if taken else 1):
+            leaf = leaves[visit]
             largest[leaf], reaches[leaf], farthest[leaf] = 0.0, 0.0, -1
-            for ball in order[starts[leaf - base] : starts[leaf - base + 1]]:
+            for at in range(starts[leaf - base], starts[leaf - base + 1]):
+                ball = order[at]
                 owner = owners[ball]
                 if taken and count and measured_for[owner] != count:
                     halfway[owner], measured_for[owner] = measure(oracle, point, points[centers[owner]]) / 2, count
@@ -111,7 +126,7 @@ def farthest_first(
                 largest[node] = max(largest[2 * node], largest[2 * node + 1])
                 reaches[node], farthest[node], node = reaches[child], farthest[child], node // 2
         count += taken
-    return centers[:count], owners, distances
+    return count
 
 
 @kernel(_nrt=False)
@@ -135,16 +150,20 @@ def next_farthest(
     return len(chosen)
 
 
-@kernel
-def recenter(
-    oracle: Oracle, points: Integers, radii: Floats, cover: Cover, by_owner: Integers, costs: Floats, budget: float
-) -> None:
+def recenter(oracle: Oracle, points: Integers, radii: Floats, cover: Cover, costs: Floats, budget: float) -> None:
     """Moves each center to a ball of its own that holds the others in a smaller radius, if the `budget` left allows.
 
     Outlying members bound from below how well each member could do, so that few need to be tried.
     """
-    centers, owners, distances = cover
-    bounds, trial, stop = np.full(len(points), 0.0), np.empty(len(points)), 0
+    scratch = np.argsort(cover[1], kind="stable"), np.zeros(len(points)), np.empty(len(points))
+    _recenter(oracle, points, radii, cover, costs, budget, scratch)
+
+
+@kernel(_nrt=False)
+def _recenter(
+    oracle: Oracle, points: Integers, radii: Floats, cover: Cover, costs: Floats, budget: float, scratch: Arrays
+) -> None:
+    (centers, owners, distances), (by_owner, bounds, trial), stop = cover, scratch, 0
     while stop < len(points):
         start, number = stop, owners[by_owner[stop]]
         while stop < len(points) and owners[by_owner[stop]] == number:

@@ -170,7 +170,6 @@ def _extent(oracle: Oracle, groups: Groups, pivot: int, starts: Integers) -> flo
     return extent
 
 
-@kernel
 def feed(
     oracle: Oracle,
     table: Table,
@@ -182,15 +181,30 @@ def feed(
     noise: float,
 ) -> Integers:
     """Feeds the balls from `start` on to the copies from `first_row` on. Gives where each failed, or -1."""
-    links, radii, sizes = table
-    suffixes, starts = groups[3:]
-    points, room = len(costs), radii.shape[1]
-    to_balls = np.empty((min(_CACHED_ROWS, room * len(thresholds)) if len(thresholds) > 1 else 0, GROUP))
+    points, copies, room = len(costs), len(thresholds), table[1].shape[1]
+    to_balls = np.empty((min(_CACHED_ROWS, room * copies) if copies > 1 else 0, GROUP))
     cache = Cache(np.full(points, -1), np.empty(points), np.empty(points), np.full(points, -1), to_balls, np.full(1, 0))
-    scratch = cache, Candidates(np.full(room, 0), np.empty(room), np.full(_MOST_BINS, 0))
-    stops = np.full(len(thresholds), -1)
-    shortlists, listed = np.empty((len(thresholds), room), np.int64), np.full(len(thresholds), 0)
-    run_end, run_length = 0, int(math.sqrt(len(starts))) if room > _FEW_CENTERS else len(starts)
+    scratch = cache, Candidates(np.zeros(room, np.int64), np.empty(room), np.zeros(_MOST_BINS, np.int64))
+    shortlists, stops = (np.empty((copies, room), np.int64), np.zeros(copies, np.int64)), np.full(copies, -1)
+    _feed(oracle, (table, first_row, thresholds, stops), groups, start, costs, noise, scratch, shortlists)
+    return stops
+
+
+@kernel(_nrt=False)
+def _feed(
+    oracle: Oracle,
+    copies: tuple[Table, int, Floats, Integers],
+    groups: Groups,
+    start: int,
+    costs: Floats,
+    noise: float,
+    scratch: tuple[Cache, Candidates],
+    nearby: tuple[Integers, Integers],
+) -> None:
+    """`nearby` has room for each copy's shortlist of the balls near the present run of groups, and for its length."""
+    (links, radii, sizes), first_row, thresholds, stops = copies
+    suffixes, starts, cache, (shortlists, listed) = groups[3], groups[4], scratch[0], nearby
+    run_end, run_length = 0, int(math.sqrt(len(starts))) if radii.shape[1] > _FEW_CENTERS else len(starts)
     for group in range(len(starts) - 1):
         low, high, cache.rows_used[0] = max(start, starts[group]), starts[group + 1], 0
         if low < high and group >= run_end:
@@ -198,8 +212,8 @@ def feed(
             pivot, extent = suffixes[starts[(group + run_end) // 2], CENTER], np.inf
             if run_length < len(starts) - 1:
                 extent = _extent(oracle, groups, pivot, starts[group:run_end])
-            for number, threshold in enumerate(thresholds):
-                row, limit = first_row + number, (extent + threshold) * (1 + 4 * _ROUNDING) + 2 * noise
+            for number in range(len(thresholds)):
+                row, limit = first_row + number, (extent + thresholds[number]) * (1 + 4 * _ROUNDING) + 2 * noise
                 listed[number] = 0
                 for ball in range(sizes[row] if stops[number] < 0 else 0):
                     if limit == np.inf or _to_head(oracle, cache, pivot, links[row, ball, CENTER]) <= limit:
@@ -222,4 +236,3 @@ def feed(
                 shortlists[number, listed[number]] = ball
                 listed[number] += 1
             sizes[row] = size
-    return stops

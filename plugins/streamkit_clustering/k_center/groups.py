@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamkit.api import kernel
-from streamkit_clustering.arrays import CENTER, CHEAPEST, COUNT, Floats, Integers
+from streamkit_clustering.arrays import CENTER, CHEAPEST, COUNT, Arrays, Floats, Integers
 from streamkit_clustering.measure import Oracle, measure
 
 GROUP = 96
@@ -40,18 +40,27 @@ def _farthest(oracle: Oracle, origin: int, points: Integers, found: Floats, low:
     return int(points[farthest])
 
 
-@kernel
 def make_groups(oracle: Oracle, links: Integers, radii: Floats, costs: Floats) -> Groups:
     """Halves the balls across their longest direction until the parts are small."""
     count = len(radii)
-    order, points, starts = np.empty(count, np.int64), np.empty(count, np.int64), np.zeros(count + 1, np.int64)
-    for i in range(count):
-        order[i], points[i] = i, links[i, CENTER]
-    near, far, offsets, new_radii = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
-    new_links, suffixes = np.empty((count, 3), np.int64), np.empty((count, 3), np.int64)
-    groups, parts = 0, [(0, count, 0, points[0])]
-    while parts:
-        low, high, depth, end = parts.pop()
+    order, (grouped, suffixes, parts) = np.arange(count), np.empty((3, count, 3), np.int64)
+    starts, (near, far, offsets) = np.zeros(count + 1, np.int64), np.empty((3, count))
+    parts[0] = count, 0, links[0, CENTER]
+    scratch = order, links[:, CENTER].copy(), near, far, parts
+    groups = _cut(oracle, links, radii, costs, scratch, (grouped, offsets, suffixes, starts))
+    return grouped, radii[order], offsets, suffixes, starts[: groups + 1]
+
+
+@kernel(_nrt=False)
+def _cut(oracle: Oracle, links: Integers, radii: Floats, costs: Floats, scratch: Arrays, found: Arrays) -> int:
+    """Fills the arrays of `found`, and returns the number of groups.
+
+    The parts that wait are consecutive. Each has a row of `parts` at its start: its end, its depth and an outer point.
+    """
+    (order, points, near, far, parts), (grouped, offsets, suffixes, starts) = scratch, found
+    groups = low = 0
+    while low < len(radii):
+        high, depth, end = parts[low, 0], parts[low, 1], parts[low, 2]
         _farthest(oracle, _farthest(oracle, end, points, near, low, high), points, far, low, high)
         if high - low > GROUP:
             mean, cut = 0.0, low
@@ -63,13 +72,13 @@ def make_groups(oracle: Oracle, links: Integers, radii: Floats, costs: Floats) -
                     points[i], points[cut] = points[cut], points[i]
                     near[i], near[cut], far[i], far[cut] = near[cut], near[i], far[cut], far[i]
                     cut += 1
-            if cut in (low, high) or depth >= _DEEPEST:
+            if not low < cut < high or depth >= _DEEPEST:
                 cut = (low + high) // 2
             for start, stop in ((cut, high), (low, cut)):
                 outmost = start
                 for i in range(start, stop):
                     outmost = i if near[i] + far[i] > near[outmost] + far[outmost] else outmost
-                parts.append((start, stop, depth + 1, points[outmost]))
+                parts[start, 0], parts[start, 1], parts[start, 2] = stop, depth + 1, points[outmost]
             continue
         head = low
         for i in range(low, high):
@@ -83,10 +92,10 @@ def make_groups(oracle: Oracle, links: Integers, radii: Floats, costs: Floats) -
             order[at], offsets[at] = ball, near[i]
         for i in range(high - 1, low - 1, -1):
             for field in range(3):
-                new_links[i, field] = suffixes[i, field] = links[order[i], field]
-            new_radii[i], suffixes[i, CENTER] = radii[order[i]], points[head]
+                grouped[i, field] = suffixes[i, field] = links[order[i], field]
+            suffixes[i, CENTER] = points[head]
             if i + 1 < high:
                 join(suffixes, i, suffixes, i + 1, costs)
         groups += 1
-        starts[groups] = high
-    return new_links, new_radii, offsets, suffixes, starts[: groups + 1]
+        starts[groups] = low = high
+    return groups

@@ -45,8 +45,7 @@ class Traversal:
             if not 0 < (radius := (distances + self._radii).max()) < before * _WORTHWHILE:
                 break
             before, left = radius, budget - self._costs[centers].sum()
-            by_owner = np.argsort(owners, kind="stable")
-            covering.recenter(space.oracle, points, self._radii, cover, by_owner, self._costs, left)
+            covering.recenter(space.oracle, points, self._radii, cover, self._costs, left)
             if space.compiled and space.error:
                 space.compiled.assign(points, points[centers], 0, owners, distances)
             else:

@@ -56,7 +56,7 @@ class KMedianSettings(CenterSettings):
         """The most facilities among which the local search runs, with a table of all their distances."""
         return max(min(int(max(self.k, 20) * 2.56 / self.epsilon), 4096 if width <= 128 else 2048), 2 * self.k)
 
-    def rng(self, purpose: int, position: int) -> np.random.Generator:
+    def rng(self, purpose: int, position: int) -> "np.random.Generator":
         """Random numbers that depend on the place in the stream, and not on how it came there."""
         return np.random.default_rng([purpose, position, self.seed])
 
@@ -82,22 +82,25 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
         return max(super().block_size(records), wanted * self.block_records // _BLOCK_RECORDS)
 
     def take(self, block: Records) -> None:
-        from streamkit_clustering.k_median.facilities import PRICE_STEP, Facilities
+        from streamkit_clustering.k_median.facilities import PRICE_STEP, Draws, Facilities
         from streamkit_clustering.k_median.medians import spacing_bound
         from streamkit_clustering.k_median.spaces import space_of
 
         settings, metric = self.settings, self.settings.metric
-        space, points, rng = space_of(metric), embedded(metric, block.data), settings.rng(_TAKE, block.first)
-        room, start = settings.room(points[:1].size), 0
+        space, points = space_of(metric), embedded(metric, block.data)
+        room, start, rng = settings.room(points[:1].size), 0, None
         if not self.taken:
             # Without facilities every record is compared with all that open, so a few records go first.
-            start, none = min(2 * room, len(block) // 2), Facilities.none(metric, block)
-            first = points[:start], space.nearest(points[:start], none.anchors)
-            self._facilities = none.with_records(space, block.slice(0, start), *first, room, rng) if start else none
+            start, none, rng = min(2 * room, len(block) // 2), Facilities.none(metric, block), settings.rng(_TAKE, 0)
+            first = points[:start], space.nearest(points[:start], none.anchors), Draws.of(rng, start)
+            self._facilities = none.with_records(space, block.slice(0, start), *first, room) if start else none
         # Pivots find poor neighbours in many dimensions, where a matrix product makes the exact search affordable.
-        rest = points[start:], space.nearest(points[start:], self._facilities.anchors, exact=space.error(points) > 0)
+        nearest = space.start_nearest(points[start:], self._facilities.anchors, exact=space.error(points) > 0)
         bound = space.in_background(lambda: spacing_bound(space, points, settings.k), points)
-        self._keep(self._facilities.with_records(space, block.slice(start), *rest, room, rng), PRICE_STEP, rng)
+        # The random numbers are drawn while the other thread wakes up.
+        draws = Draws.of(rng or settings.rng(_TAKE, block.first), len(block) - start)
+        grown = self._facilities.with_records(space, block.slice(start), points[start:], nearest(), draws, room)
+        self._keep(grown, PRICE_STEP, draws.rng)
         self._bound += bound()
 
     def absorb(self, later: Self) -> None:
@@ -164,7 +167,7 @@ class KMedian(CenterType[KMedianSettings], BlockSummarizer[KMedianSettings]):
     def plot(cls, settings: dict[str, Any], results: Sequence[Result]) -> Plot:
         return plot_k_median(settings, results)
 
-    def _keep(self, facilities: "Facilities", step: float, rng: np.random.Generator) -> None:
+    def _keep(self, facilities: "Facilities", step: float, rng: "np.random.Generator") -> None:
         from streamkit_clustering.k_median.spaces import space_of
 
         room = self.settings.room(facilities.anchors[:1].size)

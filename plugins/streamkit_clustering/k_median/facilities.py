@@ -1,25 +1,39 @@
 """What `k-median` keeps of a stream: facilities, opened by Meyerson's rule, and totals of the records at each."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamkit.api import Metric, Records
 from streamkit.distances import EUCLIDEAN
-from streamkit_clustering.arrays import Floats, Integers
+from streamkit_clustering.arrays import Arrays, Floats, Integers
 from streamkit_clustering.centers import Centers, embedded
 from streamkit_clustering.k_median import facility_kernels
 from streamkit_clustering.k_median.facility_kernels import MOVED, RADIUS, SQUARES, WEIGHT
-from streamkit_clustering.k_median.spaces import Points, Space
+from streamkit_clustering.k_median.spaces import Nearest, Points, Space
 
 PRICE_STEP = 1.5
 """What the price is multiplied by once it has let too many facilities open."""
-_RECORDS = np.empty((0, 4))
-"""Stands for the totals of single records."""
+_NONE = np.empty((0, 4))
+"""Stands for an array that is not kept, such as the totals of single records."""
 _OF_THE_RECORD = ("points", "positions", "ids", "carried")
 """The fields that describe the record which a facility offers as a center."""
+
+
+class Draws(NamedTuple):
+    """The random numbers for Meyerson's rule."""
+
+    shares: Floats
+    """For each point, the share of the price beyond which its distance opens a facility."""
+    rng: np.random.Generator
+    """Gives the order in which the points are tried."""
+
+    @classmethod
+    def of(cls, rng: np.random.Generator, count: int, weights: Floats | None = None) -> Self:
+        shares = 1 - rng.random(count)
+        return cls(shares if weights is None else shares / weights, rng)
 
 
 @dataclass
@@ -81,38 +95,30 @@ class Facilities:
         return type(self)(**columns, price=max(self.price, later.price), hops=max(self.hops, later.hops))
 
     def with_records(
-        self,
-        space: Space,
-        block: Records,
-        points: Points,
-        nearest: tuple[Integers, Floats],
-        room: int,
-        rng: np.random.Generator,
+        self, space: Space, block: Records, points: Points, nearest: Nearest, draws: Draws, room: int
     ) -> Self:
         """These facilities, and at most `room` more, with the block's records added.
 
         `points` are those records, embedded, and `nearest` their nearest anchors.
         """
         owners, distances = nearest
-        opened, price = _open(space, points, None, owners, distances, len(self), self.price, room, rng)
-        positions = block.first + np.arange(len(block))
-        records = type(self)(points, _RECORDS, self.sums, block.data, positions, block.ids, carried=block.carried)
+        opened, price = _open(space, points, None, owners, distances, len(self), self.price, room, draws)
+        positions = np.arange(block.first, block.first + len(block))
+        records = type(self)(points, _NONE, self.sums, block.data, positions, block.ids, carried=block.carried)
         grown = self.followed_by(replace(records._emptied(opened), price=price))
-        facility_kernels.add_totals(grown.totals, owners, distances, _RECORDS)
+        facility_kernels.add_to_owners(grown._moments, owners, distances, records._moments)
         if grown.sums is not None:
-            facility_kernels.add_records(grown.totals, grown.sums, grown.anchors, owners, points)
             grown._update_records(space.metric, owners, points, records)
         return grown
 
     def reduced(self, space: Space, most: int, step: float, rng: np.random.Generator) -> tuple[Self, Integers]:
         """At most `most` facilities for the same records, at `step` times the price or more, and their old indexes."""
         owners, distances = space.nearest(self.anchors, self.anchors[:0])
-        kept, price = _open(space, self.anchors, self.weights, owners, distances, 0, step * self.price, most, rng)
+        draws = Draws.of(rng, len(self), self.weights)
+        kept, price = _open(space, self.anchors, self.weights, owners, distances, 0, step * self.price, most, draws)
         fewer = replace(self._emptied(kept), price=price, hops=self.hops + 1)
-        facility_kernels.add_totals(fewer.totals, owners, distances, self.totals)
-        if self.sums is not None and fewer.sums is not None:
-            theirs = self.totals, self.sums, self.anchors
-            facility_kernels.add_facilities(fewer.totals, fewer.sums, fewer.anchors, owners, *theirs)
+        facility_kernels.add_to_owners(fewer._moments, owners, distances, self._moments)
+        if self.sums is not None:
             fewer._update_records(space.metric, owners, embedded(space.metric, self.points), self)
             if space.metric.code == EUCLIDEAN:  # the detour through a closed facility overstates the way
                 direct = np.sqrt(fewer.weights) * np.sqrt(fewer.totals[:, SQUARES])
@@ -127,6 +133,11 @@ class Facilities:
             facility_kernels.tighten(metric.code, self.totals, self.sums, self.anchors, members, centers, costs)
         return costs
 
+    @property
+    def _moments(self) -> Arrays:
+        """The totals, sums and anchors, as kernels take them."""
+        return (self.totals, _NONE, _NONE) if self.sums is None else (self.totals, self.sums, self.anchors)
+
     def _emptied(self, rows: Integers) -> Self:
         """Facilities with the anchors and records of `rows`, and with totals of 0."""
         anchors = self.anchors[rows]
@@ -136,9 +147,12 @@ class Facilities:
 
     def _update_records(self, metric: Metric, owners: Integers, points: Points, joined: Self) -> None:
         """Offers a record of `joined`, whose embeddings are `points`, wherever it is nearer to its owner's mean."""
-        assert self.sums is not None and metric.code is not None
-        means = self.anchors + self.sums / self.totals[:, [WEIGHT]]
-        nearer = facility_kernels.nearest_to_means(metric.code, means, embedded(metric, self.points), owners, points)
+        assert metric.code is not None
+        nearer = np.empty(len(self), np.int64)
+        found = np.empty_like(self.anchors), np.empty(len(self)), nearer
+        facility_kernels.nearest_to_means(
+            metric.code, self._moments, embedded(metric, self.points), owners, points, found
+        )
         changed = np.flatnonzero(nearer >= 0)
         for name in _OF_THE_RECORD:
             if (column := getattr(self, name)) is not None:
@@ -154,21 +168,19 @@ def _open(
     before: int,
     price: float,
     most: int,
-    rng: np.random.Generator,
+    draws: Draws,
 ) -> tuple[Integers, float]:
     """Meyerson's rule: a point opens a facility with probability weight × distance / price.
 
     `owners` and `distances` refer to the `before` facilities that are open, and are brought up to date. Returns the
     points that opened, and the price, which rises until they are at most `most`.
     """
-    draws = 1 - rng.random(len(points))
-    if weights is not None:
-        draws /= weights
+    shares, rng = draws
     while True:
-        candidates = rng.permutation(np.flatnonzero(distances > draws * price))
+        candidates = rng.permutation(np.flatnonzero(distances > shares * price))
         if weights is not None:
             candidates = candidates[np.argsort(-weights[candidates], kind="stable")]
-        opened, slots, reach = space.open_in_order(points, candidates, draws[candidates] * price, most)
+        opened, slots, reach = space.open_in_order(points, candidates, shares[candidates] * price, most)
         if len(opened) <= most:
             break
         # The points seen so far are a sample. All of them would need a price that is higher in proportion.

@@ -4,35 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkit.api import kernel
-from streamkit_clustering.arrays import Floats, Integers
+from streamkit_clustering.arrays import Arrays, Floats, Integers
 
 _PASSES = 30
 
 
-@kernel
-def seeded(table: Floats, weights: Floats, draws: Floats) -> Integers:
-    """A center for each draw, picked with a probability that follows its present cost. Fewer once nothing costs."""
-    centers, nearest = np.zeros(len(draws), np.int64), np.empty(len(table))
-    shares = weights.copy()
-    for count, draw in enumerate(draws):
-        left = 0.0
-        for share in shares:
-            left += share
-        if left == 0:
-            return centers[:count]
-        left *= draw
-        for i, share in enumerate(shares):
-            if share > 0:
-                centers[count], left = i, left - share
-                if left < 0:
-                    break
-        for i in range(len(table)):
-            nearest[i] = min(nearest[i], table[centers[count], i]) if count else table[centers[count], i]
-            shares[i] = weights[i] * nearest[i]
-    return centers
-
-
-@kernel(inline="always")
+@kernel(_nrt=False, forceinline=True)
 def _rank(slots: Integers, reach: Floats, i: int, slot: int, distance: float) -> None:
     """Enters a center among the two nearest to point `i`."""
     if distance < reach[0, i]:
@@ -42,7 +19,7 @@ def _rank(slots: Integers, reach: Floats, i: int, slot: int, distance: float) ->
         slots[1, i], reach[1, i] = slot, distance
 
 
-@kernel
+@kernel(_nrt=False)
 def _replace(table: Floats, weights: Floats, centers: Integers, slots: Integers, reach: Floats, slot: int) -> float:
     """Updates each point's two nearest centers after `centers[slot]` has changed, and returns the cost."""
     cost = 0.0
@@ -57,23 +34,27 @@ def _replace(table: Floats, weights: Floats, centers: Integers, slots: Integers,
     return cost
 
 
-@kernel
 def swap(table: Floats, weights: Floats, centers: Integers) -> Floats:
     """Swaps `centers` for other points while that lowers the cost, as FasterPAM does (Schubert and Rousseeuw, 2021).
 
     Returns each point's distances to its nearest and its second nearest center.
     """
-    size = len(table)
-    slots, reach = np.zeros((2, size), np.int64), np.empty((2, size))
-    cost = _replace(table, weights, centers, slots, reach, np.int64(0))  # type: ignore[arg-type]
-    losses, idle = np.empty(len(centers)), 0
+    reach = np.empty((2, len(table)))
+    _swap(table, weights, centers, np.zeros(reach.shape, np.int64), reach, np.empty(len(centers)))
+    return reach
+
+
+@kernel(_nrt=False)
+def _swap(table: Floats, weights: Floats, centers: Integers, slots: Integers, reach: Floats, losses: Floats) -> None:
+    size, idle, cost = len(table), 0, _replace(table, weights, centers, slots, reach, 0)
     for step in range(_PASSES * size):
         candidate, idle = step % size, idle + 1
         if idle > size:
             break
         if reach[0, candidate] == 0:
             continue
-        losses.fill(0.0)
+        for slot in range(len(centers)):
+            losses[slot] = 0.0
         gain = 0.0
         for i in range(size):  # every term is positive, so a far cluster cannot cancel away a near one
             distance = table[candidate, i]
@@ -85,10 +66,9 @@ def swap(table: Floats, weights: Floats, centers: Integers) -> Floats:
         if gain - losses[slot] > 1e-9 * cost:
             centers[slot], idle = candidate, 0
             cost = _replace(table, weights, centers, slots, reach, slot)
-    return reach
 
 
-@kernel
+@kernel(_nrt=False)
 def _largest(values: Floats, found: Integers) -> None:
     """Fills `found` with the indexes of the largest values."""
     for i in range(len(values)):
@@ -101,7 +81,6 @@ def _largest(values: Floats, found: Integers) -> None:
             found[at] = i
 
 
-@kernel
 def ascend(
     pairs: tuple[Integers, NDArray[np.int32], Floats],
     weights: Floats,
@@ -116,17 +95,34 @@ def ascend(
     has k, a known cost, and the most steps. For the best multipliers that it met, it fills `best_savings` with each
     site's saving, and returns their weighted sum.
     """
-    (sizes, sites, distances), (k, cost, steps) = pairs, goal
-    savings, opened = np.empty(len(best_savings)), np.empty(len(best_savings))
-    direction, top = np.full(len(sizes), 0.0), np.full(k, 0)
+    scratch = (
+        np.empty_like(best_savings),
+        np.empty_like(best_savings),
+        np.zeros(len(weights)),
+        np.empty(goal[0], np.int64),
+    )
+    return _ascend(pairs, weights, limits, multipliers, best_savings, goal, scratch)
+
+
+@kernel(_nrt=False)
+def _ascend(
+    pairs: Arrays,
+    weights: Floats,
+    limits: Floats,
+    multipliers: Floats,
+    best_savings: Floats,
+    goal: tuple[int, float, int],
+    scratch: Arrays,
+) -> float:
+    (sizes, sites, distances), (_, cost, steps), (savings, opened, direction, top) = pairs, goal, scratch
     best, best_total, pace = 0.0, 0.0, 0.5
-    for _ in range(steps):
+    for _step in range(steps):
         for site in range(len(savings)):
             savings[site] = opened[site] = 0.0
         total = saved = norm = 0.0
         start = 0
-        for i, size in enumerate(sizes):
-            multiplier, weight = multipliers[i], weights[i]
+        for i in range(len(sizes)):
+            size, multiplier, weight = sizes[i], multipliers[i], weights[i]
             for at in range(np.uint64(start), np.uint64(start + size)):
                 savings[np.uint32(sites[at])] += weight * max(0.0, multiplier - distances[at])
             total, start = total + weight * multiplier, start + size
@@ -139,8 +135,8 @@ def ascend(
             for site in range(len(savings)):
                 best_savings[site] = savings[site]
         start = 0
-        for i, size in enumerate(sizes):
-            served = 0.0
+        for i in range(len(sizes)):
+            size, served = sizes[i], 0.0
             for at in range(np.uint64(start), np.uint64(start + size)):
                 served += opened[np.uint32(sites[at])] * (distances[at] < multipliers[i])
             direction[i], start = 0.7 * direction[i] + 0.3 * (1 - served), start + size

@@ -9,7 +9,7 @@ from streamkit_clustering.centers import Centers, diameter, embedded
 from streamkit_clustering.k_median.dual import table_bound
 from streamkit_clustering.k_median.facilities import Facilities
 from streamkit_clustering.k_median.facility_kernels import MOVED, RADIUS, WEIGHT
-from streamkit_clustering.k_median.median_kernels import seeded, swap
+from streamkit_clustering.k_median.median_kernels import swap
 from streamkit_clustering.k_median.spaces import Points, Space
 
 _ROUNDS = 4
@@ -47,7 +47,7 @@ def choose(space: Space, facilities: Facilities, k: int, most: int, rng: np.rand
     if len(facilities) > most:
         coarse, rows = facilities.reduced(space, most, 1.0, rng)
     table, weights = space.table(coarse.anchors), coarse.weights.copy()
-    chosen = seeded(table, weights, rng.random(min(k, len(table))))
+    chosen = _seeded(table, weights, rng.random(min(k, len(table))))
     reach = swap(table, weights, chosen)
     error = space.error(coarse.anchors)
     if coarse is facilities and facilities.sums is None and not error:
@@ -77,6 +77,17 @@ def choose(space: Space, facilities: Facilities, k: int, most: int, rng: np.rand
     )
     cost = min(metric.above(cost, terms) * (1 + rounding), centers.trivial_cost())
     return Medians(centers, cost, 0.0 if moved else among, anywhere)
+
+
+def _seeded(table: Floats, weights: Floats, draws: Floats) -> Integers:
+    """A center for each draw, picked with a probability that follows its present cost. Fewer once nothing costs."""
+    centers, nearest, shares = [], np.full(len(table), np.inf), weights.cumsum()
+    for draw in draws:
+        if not shares[-1]:
+            break
+        centers.append(shares.searchsorted(min(draw * shares[-1], np.nextafter(shares[-1], 0)), "right"))
+        shares = (weights * np.minimum(nearest, table[centers[-1]], out=nearest)).cumsum()
+    return np.array(centers, np.int64)
 
 
 def _polished(space: Space, facilities: Facilities, chosen: Integers) -> tuple[Integers, Integers, Floats, float]:

@@ -1,7 +1,10 @@
 """The three searches that `k-median` needs, compiled for the bundled metrics and in Python for any other."""
 
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
@@ -10,13 +13,14 @@ from numpy.typing import NDArray
 
 from streamkit.api import Metric
 from streamkit.distances import CHEBYSHEV, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN, products
-from streamkit.distances.native import thread_pool
 from streamkit_clustering.arrays import Floats, Integers
 from streamkit_clustering.k_median import facility_kernels
 from streamkit_clustering.oracles import CompiledOracle, relative_error
 
 Points = NDArray[Any]
 """Points in the form that the metric's `embed` gives."""
+Nearest = tuple[Integers, Floats]
+"""The index of each point's nearest site, and its distance."""
 T = TypeVar("T")
 
 _WORTH_A_THREAD = 2**16
@@ -55,12 +59,16 @@ class Space:
             found[i, :i] = found[:i, i] = self.metric.pairwise(points[i : i + 1], points[:i])[0]
         return found
 
-    def nearest(self, points: Points, sites: Points, *, exact: bool = False) -> tuple[Integers, Floats]:
+    def nearest(self, points: Points, sites: Points, *, exact: bool = False) -> Nearest:
         """Each point's nearest site and its distance. Unless `exact`, only sites that share its pivot are tried."""
+        return self.start_nearest(points, sites, exact=exact)()
+
+    def start_nearest(self, points: Points, sites: Points, *, exact: bool = False) -> Callable[[], Nearest]:
+        """Starts `nearest` on another thread, if that pays. Call what it returns to join in and get the result."""
         if not len(sites):
-            return np.zeros(len(points), np.int64), np.full(len(points), np.inf)
+            return lambda: (np.zeros(len(points), np.int64), np.full(len(points), np.inf))
         cells = 1 if exact or len(points) < len(sites) // 4 else _cell_count(len(sites))
-        return self._nearest(points, sites, cells)
+        return self._start(points, sites, cells)
 
     def open_in_order(
         self, points: Points, order: Integers, limits: Floats, most: int
@@ -103,7 +111,10 @@ class Space:
             found[group::groups] = table.min(axis=1)
         return found
 
-    def _nearest(self, points: Points, sites: Points, cells: int) -> tuple[Integers, Floats]:
+    def _start(self, points: Points, sites: Points, cells: int) -> Callable[[], Nearest]:
+        return lambda: self._nearest(points, sites, cells)
+
+    def _nearest(self, points: Points, sites: Points, cells: int) -> Nearest:
         if cells == 1:
             table = (self.metric.pairwise(points[i : i + 1], sites)[0] for i in range(len(points)))
             found = np.array([(row.argmin(), row.min()) for row in table]).reshape(-1, 2)
@@ -141,11 +152,13 @@ class _CompiledSpace(Space):
     def in_background(self, job: Callable[[], T], points: Points) -> Callable[[], T]:
         if not _threaded(points):
             return job
-        started = thread_pool().submit(job)
+        started = _helper(os.getpid()).submit(job)
         return lambda: job() if started.cancel() else started.result()  # on a busy machine it may not have begun
 
     def table(self, points: Points) -> Floats:
-        return CompiledOracle(self._code, points).table()
+        return (
+            CompiledOracle(self._code, points).table() if self.error(points) else self.metric.pairwise(points, points)
+        )
 
     def open_in_order(
         self, points: Points, order: Integers, limits: Floats, most: int
@@ -166,19 +179,34 @@ class _CompiledSpace(Space):
     def spacings(self, points: Points, groups: int) -> Floats:
         return facility_kernels.spacings(self._code, points, groups)
 
-    def _nearest(self, points: Points, sites: Points, cells: int) -> tuple[Integers, Floats]:
+    def _start(self, points: Points, sites: Points, cells: int) -> Callable[[], Nearest]:
         if cells == 1 and self.error(points):
-            return products.nearest(self._code, points, sites)
-        if not _threaded(points):
-            return facility_kernels.nearest(self._code, points, sites, cells)
-        half = len(points) // 2
-        later = self.in_background(lambda: facility_kernels.nearest(self._code, points[half:], sites, cells), points)
-        owners, distances = zip(facility_kernels.nearest(self._code, points[:half], sites, cells), later(), strict=True)
-        return np.concatenate(owners), np.concatenate(distances)
+            return lambda: products.nearest(self._code, points, sites)
+        found, half = (np.zeros(len(points), np.int64), np.empty(len(points))), len(points) // 2 * _threaded(points)
+
+        def search(part: slice) -> Nearest:
+            facility_kernels.nearest(self._code, points[part], sites, cells, found[0][part], found[1][part])
+            return found
+
+        if not half:
+            return lambda: search(slice(None))
+        later = self.in_background(lambda: search(slice(half, None)), points)
+
+        def finish() -> Nearest:
+            search(slice(half))
+            return later()
+
+        return finish
 
 
 def space_of(metric: Metric) -> Space:
     return Space(metric) if metric.code is None else _CompiledSpace(metric, metric.code)
+
+
+@cache
+def _helper(process: int) -> ThreadPoolExecutor:
+    """One thread, which takes its jobs in order. Each process needs its own, since threads do not survive a fork."""
+    return ThreadPoolExecutor(1, "streamkit-k-median")
 
 
 def _threaded(points: Points) -> bool:

@@ -9,9 +9,11 @@ import math
 import numpy as np
 
 from streamkit.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN
-from streamkit.distances.native import Array, called, inlined, int64
+from streamkit.distances.native import Array, called, inlined
 from streamkit.distances.simd import (
+    REGISTER_BYTES,
     Lanes,
+    at_most,
     broadcast,
     from_bits,
     in_lane,
@@ -26,12 +28,13 @@ from streamkit.distances.simd import (
     where,
 )
 
-LANES = 8
+LANES = REGISTER_BYTES // 4
+"""A tile is two registers wide."""
 ROWS = 4
 """So many points are scanned together: a sum for one alone would keep the processor waiting for its last term."""
 _TAG = 2**20 - 1
 """The low bits of a key, which carry its slot through the search for the least."""
-_LANE_NUMBERS = np.arange(LANES)
+_LANE_NUMBERS, _LANE_PLACES = np.arange(LANES), np.arange(LANES, dtype=np.float64)
 
 _Rows = tuple[int, int, int, int]
 
@@ -56,11 +59,14 @@ def _keys(code: int, tiles: Array, tile: int, points: Array, rows: _Rows) -> tup
 
 
 @inlined
-def _lowered(best: Lanes, keys: Lanes, tile: int, row: int, lowest: Array) -> Lanes:
+def _below(row: int, keys: Lanes, tile: int) -> Lanes:
+    """A tile's keys, with infinities for the slots from `row` on."""
+    return where(at_most(load(_LANE_PLACES, 0, LANES), row - 1 - tile * LANES), keys, math.inf)
+
+
+@inlined
+def _lowered(best: Lanes, keys: Lanes, tile: int) -> Lanes:
     """Takes a tile's keys into a row's best ones. A tagged infinity is a NaN, which `smaller` passes over."""
-    if len(lowest):
-        keys = where((1 << min(LANES, max(0, row - tile * LANES))) - 1, keys, math.inf)
-        store(lowest, tile * LANES, smaller(keys, load(lowest, tile * LANES, LANES)))
     return smaller(from_bits(to_bits(keys) & ~_TAG | load(_LANE_NUMBERS, 0, LANES) + tile * LANES), best)
 
 
@@ -76,17 +82,24 @@ def scan(
 ) -> tuple[tuple[float, ...], _Rows]:
     """For each of the `rows` of `points`: its least key to `tiles[:used]`, rounded down to 32 bits, and its slot.
 
-    Unless `lowest` is empty, a row meets only the slots below it, and lowers their entries to its keys.
+    Unless `lowest` is empty, the rows are also slots of the last tile. Each then meets only the slots below it, and
+    lowers their entries to its keys.
     """
     a = b = c = d = broadcast(math.inf, LANES)
     for tile in range(used):
         if code == EUCLIDEAN:
-            keys = _keys(int64(EUCLIDEAN), tiles, tile, points, rows)
+            p, q, r, s = _keys(EUCLIDEAN, tiles, tile, points, rows)
         elif code == MANHATTAN:
-            keys = _keys(int64(MANHATTAN), tiles, tile, points, rows)
+            p, q, r, s = _keys(MANHATTAN, tiles, tile, points, rows)
         else:
-            keys = _keys(int64(CHEBYSHEV), tiles, tile, points, rows)
-        a, b = _lowered(a, keys[0], tile, rows[0], lowest), _lowered(b, keys[1], tile, rows[1], lowest)
-        c, d = _lowered(c, keys[2], tile, rows[2], lowest), _lowered(d, keys[3], tile, rows[3], lowest)
+            p, q, r, s = _keys(CHEBYSHEV, tiles, tile, points, rows)
+        if len(lowest):
+            if tile == used - 1:
+                p, q = _below(rows[0], p, tile), _below(rows[1], q, tile)
+                r, s = _below(rows[2], r, tile), _below(rows[3], s, tile)
+            store(
+                lowest, tile * LANES, smaller(smaller(smaller(p, q), smaller(r, s)), load(lowest, tile * LANES, LANES))
+            )
+        a, b, c, d = _lowered(a, p, tile), _lowered(b, q, tile), _lowered(c, r, tile), _lowered(d, s, tile)
     w, x, y, z = _untagged(a), _untagged(b), _untagged(c), _untagged(d)
     return (w[0], x[0], y[0], z[0]), (w[1], x[1], y[1], z[1])

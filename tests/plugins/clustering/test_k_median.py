@@ -201,7 +201,7 @@ def test_a_busy_helper_thread_holds_nothing_up(rng, monkeypatch):
     summary = fed("k-median", {"k": 5}, points).summary()
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
     with ThreadPoolExecutor(1) as busy:
-        monkeypatch.setattr(spaces, "thread_pool", lambda: busy)
+        monkeypatch.setattr(spaces, "_helper", lambda process: busy)
         waited = busy.submit(done.wait, 60)
         again = fed("k-median", {"k": 5}, points).summary()
         done.set()
