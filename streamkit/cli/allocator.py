@@ -17,6 +17,6 @@ def reuse_freed_memory() -> None:
     if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
         return
     libc.mallopt(_M_ARENA_MAX, 1)
-    libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+    libc.mallopt(_M_MMAP_THRESHOLD, 12 * 2**20)  # Larger arrays are state that grows, and would leave holes.
     libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
     pa.set_memory_pool(pa.system_memory_pool())
