@@ -14,6 +14,7 @@ _ARCHIVE = (
     "pipeline = {'time': 't', 'summaries': {'all': {'type': 'archive', 'value': 'v', 'tolerance': 'auto'}}}; "
     "streamkit.query(streamkit.run(pipeline, data=data), every='1h')"
 )
+_ROWS = "streamkit.summarizer({}).update(random((20_000, 2)))"
 USES = {
     "`archive`, with a query": _ARCHIVE,
     "`max-error`": _SUMMARIZE.format("'max-error', buckets=16", 50_000),
@@ -23,6 +24,8 @@ USES = {
     "`k-median`": _SUMMARIZE.format("'k-median', k=8", (50_000, 8)),
     "the cover tree in the plane": _SLIDE.format(2),
     "the cover tree in 4 dimensions": _SLIDE.format(4),
+    "`neighbors`": _ROWS.format("'neighbors', nearest=5, keep=5000"),
+    "`dedup`": _ROWS.format("'dedup', within=0.001, keep=5000"),
 }
 
 

@@ -1,7 +1,10 @@
 """Neighbours, deduplication and clusters against the best peers, and the cost of a batch as the window grows."""
 
+import io
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import numba
@@ -13,7 +16,8 @@ import streamkit
 from benchmarks.embeddings import embeddings
 from benchmarks.harness import Figure, best_of, speed
 from streamkit.api import Records
-from streamkit.engine.executor import LocalProxy
+from streamkit.engine.executor import LocalProxy, awaited
+from streamkit.output import OutputPlan, RecordBuilder, ResultBatch, to_json
 from streamkit.registry import installed
 from streamkit_neighbors import CoverTree, Deduplicator
 
@@ -78,18 +82,38 @@ def sliding(points: Points, keep: int) -> tuple[float, float]:
 
 
 def summarizer_rows(keep: int = 200_000) -> Iterator[Figure]:
-    """Both slide until every point has been replaced. Ours makes a row for each record, and the peer only arrays."""
+    """All slide until every point has been replaced. Ours makes a row for each record, and the peer only arrays."""
     import flannrust
 
     points = clustered(2 * keep + 10 * STEP, 2)
     starts = range(keep, len(points), STEP)
+    kind, settings = (
+        installed().types.find("neighbors"),
+        streamkit.summarizer("neighbors", keep=keep, nearest=K).settings,
+    )
+    plan = OutputPlan("benchmark", {"near": kind})
 
-    def ours() -> tuple[float, Any]:
+    def in_a_pipeline(deliver: Callable[[ResultBatch], bytes]) -> Callable[[int, int], Any]:
+        """The calls that the engine makes: the rows are checked, and each becomes an output record with its id."""
+        proxy, builder = LocalProxy(kind, settings, kind.start(settings)), RecordBuilder(plan)
+
+        def step(start: int, stop: int) -> Any:
+            rows = awaited(proxy.update(Records(start, {"data": points[start:stop]})) or ())
+            records = builder.rows("near", None, None, None, None, True, rows)
+            return json.loads(deliver(ResultBatch(plan, "results", records)))["result"]
+
+        return step
+
+    def in_the_library() -> Callable[[int, int], Any]:
         stream = streamkit.summarizer("neighbors", keep=keep, nearest=K)
+        return lambda start, stop: stream.update(points[start:stop])[0]
+
+    def ours(step: Callable[[int, int], Any]) -> tuple[float, Any]:
+        """`step` takes some records, and returns the first of their rows."""
         for at in range(0, keep, 10 * STEP):
-            stream.update(points[at : at + 10 * STEP])
+            step(at, at + 10 * STEP)
         start = time.perf_counter()
-        firsts = [stream.update(points[at : at + STEP])[0] for at in starts]
+        firsts = [step(at, at + STEP) for at in starts]
         return time.perf_counter() - start, [[found["distance"] for found in row["neighbors"]] for row in firsts]
 
     def theirs() -> tuple[float, Any]:
@@ -103,10 +127,19 @@ def summarizer_rows(keep: int = 200_000) -> Iterator[Figure]:
                 tree.remove_point(old)
         return time.perf_counter() - start, np.sqrt(firsts)
 
-    (mine, found), (peers, expected) = (min((run() for _ in range(3)), key=lambda r: r[0]) for run in (ours, theirs))
-    np.testing.assert_allclose(found, expected, 1e-12)  # the first record of a step meets the same points in both
+    def first_line(batch: ResultBatch) -> bytes:
+        return io.BytesIO(batch.json_lines()).readline()
+
+    peers, expected = min((theirs() for _ in range(3)), key=itemgetter(0))
     work = f"The `neighbors` summarizer, `keep` {keep:,} in the plane, a step with its rows"
-    yield speed(work, "flannrust's `DynamicKDTree`", mine / len(starts), peers / len(starts), 1.5, 5)
+    for name, start, bar, goal in (
+        (f"{work}, as a sink gets them", lambda: in_a_pipeline(lambda batch: to_json(batch.records[0])), 1.5, 5),
+        ("The same, with the rows encoded as JSON Lines", lambda: in_a_pipeline(first_line), None, None),
+        ("The same in the library, with a dict for each row and neighbour", in_the_library, None, None),
+    ):
+        mine, found = min((ours(start()) for _ in range(3)), key=itemgetter(0))
+        np.testing.assert_allclose(found, expected, 1e-12)  # The first record of a step meets the same points in both.
+        yield speed(name, "flannrust's `DynamicKDTree`", mine / len(starts), peers / len(starts), bar, goal)
 
 
 def dedup_rows(within: float = 0.1) -> Iterator[Figure]:
@@ -225,7 +258,7 @@ def batch_costs(keep: int, batches: int = 220) -> tuple[float, float]:
         written += len(state) + sum(len(chunk) for chunk in stored.values() if chunk)
     seconds = time.perf_counter() - start
     expected = cKDTree(points[-keep - 1 : -1]).query(points[-1], [1])[0]
-    np.testing.assert_allclose([found["distance"] for found in rows[-1].result["neighbors"]], expected, 1e-12)
+    np.testing.assert_allclose([found["distance"] for found in list(rows)[-1].result["neighbors"]], expected, 1e-12)
     return seconds / batches, written / batches
 
 

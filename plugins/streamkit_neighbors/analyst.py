@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamkit.distances.native import Array, entry
-from streamkit_neighbors.forest import first_edges, join, linkage, list_searchers, number_by_first, start_round
+from streamkit_neighbors.forest import Known, first_edges, join, linkage, number_by_first, ready_searchers, start_round
 from streamkit_neighbors.hierarchy import select_clusters
 from streamkit_neighbors.index import Index
 from streamkit_neighbors.queries import ABSENT, QueryBatch, counting, nearest
@@ -19,7 +19,6 @@ _SLACK = 3.0
 _KNOWN, _MOST_KNOWN = 6, 16
 """Each point finds this many nearest, itself among them, before Borůvka's rounds. They settle the first few rounds."""
 _ANSWERS_AT_ONCE = 2**22
-_NOTHING_KNOWN = np.empty((0, 0)), np.empty((0, 0), np.int64)
 _NO_CORES = np.empty(0)
 
 
@@ -92,7 +91,7 @@ class Analyst:
 
     @cached_property
     def spanning_tree(self) -> SpanningTree:
-        edges, distances = self._spanning_edges(self._nearest(_KNOWN, _KNOWN)[:2], _NO_CORES)
+        edges, distances = self._spanning_edges(Known.of(*self._nearest(_KNOWN, _KNOWN)[:2]), _NO_CORES)
         order = np.argsort(distances)
         if (np.diff(distances[order]) == 0).any():
             order = np.argsort(edges[:, 0] * self.count + edges[:, 1])
@@ -110,7 +109,7 @@ class Analyst:
         if self.count < max(min_points, 2 * min_cluster_size):
             return Hierarchy(np.full(self.count, -1), np.zeros(self.count))
         distances, rows, cores = self._nearest(min(max(min_points, _KNOWN), _MOST_KNOWN), min_points)
-        edges, lengths = self._spanning_edges((distances, rows), cores[self._representatives])
+        edges, lengths = self._spanning_edges(Known.of(distances, rows), cores[self._representatives])
         order = np.argsort(lengths)
         return Hierarchy(*select_clusters(linkage(edges.take(order, axis=0), lengths[order]), min_cluster_size))
 
@@ -193,7 +192,7 @@ class Analyst:
         """Answers a batch whose queries are the points themselves."""
         self.index.search(batch._replace(stored_at=self._rows, is_presorted=True), order)
 
-    def _spanning_edges(self, known: tuple[Array, Array], cores: Array) -> tuple[Array, Array]:
+    def _spanning_edges(self, known: Known, cores: Array) -> tuple[Array, Array]:
         """The edges of a minimum spanning tree and their lengths: under mutual reachability, if there are `cores`."""
         duplicates = np.flatnonzero(self._representatives != self._rows)
         lengths = cores[duplicates] if len(cores) else np.zeros(len(duplicates))
@@ -222,7 +221,7 @@ class Analyst:
         labels: Array,
         active: Array,
         radius: float,
-        known: tuple[Array, Array] = _NOTHING_KNOWN,
+        known: Known | None = None,
         cores: Array = _NO_CORES,
     ) -> list[tuple[Array, Array]]:
         """Joins components, in `labels`, by their shortest edges from `active` points. Returns each round's edges.
@@ -235,15 +234,16 @@ class Analyst:
         batch = batch._replace(best=np.empty(self.count), floors=floors, slack=_SLACK, cores=cores)
         batch.rows[:] = -1
         rounds = []
-        searchers, edges, lengths = np.empty_like(active), np.empty((self.count, 2), np.int64), np.empty(self.count)
+        known = known or Known.of(np.empty((self.count, 0)), np.empty((self.count, 0), np.int64))
+        edges, lengths = np.empty((self.count, 2), np.int64), np.empty(self.count)
         ascending = np.sort(active)  # This order reads the arrays in runs.
         while len(active):
-            start_round(batch, ascending, float(radius), *known)
-            count = list_searchers(batch, active, float(radius), searchers)
-            self._answer_labelled(batch, searchers[:count])
+            start_round(batch, ascending, float(radius), known)
+            ready_searchers(batch, ascending, float(radius), is_searcher := np.zeros(self.count, bool))
+            self._answer_labelled(batch, active.compress(is_searcher.take(active)))
             count = first_edges(batch, ascending, edges, lengths)
             joined = join(labels, edges[:count])
-            rounds.append((edges[:count][joined], lengths[:count][joined]))
+            rounds.append((edges[:count].compress(joined, axis=0), lengths[:count].compress(joined)))
             if radius < math.inf:
                 active, ascending = (rows[batch.floors[rows] <= radius] for rows in (active, ascending))
             if not count or (labels[ascending] == labels[ascending[0]]).all():

@@ -77,9 +77,8 @@ class Snapshot:
         counts = self._count_within(points, radius)
         batch = nearest(counts.points, counts.rows, radius)
         self._index.search(batch, np.flatnonzero(counts.rows))
-        return np.split(batch.distances, batch.starts[1:])[:-1], np.split(
-            self._index.store.ids_of(batch.rows), batch.starts[1:]
-        )[:-1]
+        ids, stops = self._index.store.ids_of(batch.rows), batch.starts[1:]
+        return np.split(batch.distances, stops)[:-1], np.split(ids, stops)[:-1]
 
     def count_radius(self, points: Any, radius: float) -> Array:
         """For each point, how many are at most `radius` away."""

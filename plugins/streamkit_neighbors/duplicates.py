@@ -72,7 +72,7 @@ class Deduplicator:
 def sift(survivors: Index, points: Array, first: int, within: float, oldest: Array | None = None) -> Duplicates:
     """Judges the valid points at the positions from `first` on, and adds the kept ones to the index by position.
 
-    `oldest` has, for each point, the first position that can still suppress it. Earlier survivors are deleted.
+    `oldest` has, for each point, the first position that can still suppress it. Earlier survivors expire.
     """
     found = Duplicates(np.empty(len(points), np.int64), np.empty(len(points)))
     step = _STEP_IN_PYTHON if callable(survivors.space) else _STEP
@@ -91,7 +91,7 @@ def sift(survivors: Index, points: Array, first: int, within: float, oldest: Arr
         if len(kept := start + np.flatnonzero(found.duplicate_of[part] < 0)):
             survivors.insert(points[kept], first + kept)
         if oldest is not None:
-            survivors.delete_before(oldest[part][-1])
+            survivors.expire(oldest[part][-1])
     return found
 
 

@@ -1,10 +1,11 @@
 """Union-find, and the spanning forests and dendrograms that are built with it."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from streamkit.distances.native import Array, entry, inlined
+from streamkit.distances.native import Array, entry, inlined, int64
 from streamkit_neighbors.queries import ABSENT, UNFILLED, QueryBatch
 
 
@@ -39,8 +40,21 @@ def number_by_first(labels: Array) -> Array:
     return np.where(labels == ABSENT, ABSENT, numbers[labels])
 
 
+class Known(NamedTuple):
+    """The few nearest of each point, found before the first round."""
+
+    distances: Array
+    rows: Array
+    joined: Array
+    """For each point, how many of its nearest in a row are known to have joined its component."""
+
+    @classmethod
+    def of(cls, distances: Array, rows: Array) -> "Known":
+        return cls(distances, rows, np.zeros(len(rows), np.uint8))
+
+
 @entry
-def start_round(batch: QueryBatch, active: Array, radius: float, distances: Array, nearest: Array) -> None:
+def start_round(batch: QueryBatch, active: Array, radius: float, known: Known) -> None:
     """Starts each component's bound from the last round's answers that still hold, and from the known nearest."""
     labels = batch.labels
     for row in active:
@@ -48,9 +62,10 @@ def start_round(batch: QueryBatch, active: Array, radius: float, distances: Arra
     for row in active:
         if batch.rows[row] < 0 or labels[batch.rows[row]] == labels[row]:
             batch.rows[row], batch.distances[row] = -1, math.inf
-            if nearest.shape[1] and batch.floors[row] <= max(distances[row, -1], _core(batch, row)):
-                _answer_from_known(batch, row, distances, nearest)
-        batch.best[labels[row]] = min(batch.best[labels[row]], batch.distances[row])
+            if known.joined[row] < known.rows.shape[1]:
+                _answer_from_known(batch, row, known)
+        if batch.distances[row] < batch.best[labels[row]]:
+            batch.best[labels[row]] = batch.distances[row]
 
 
 @inlined
@@ -59,31 +74,31 @@ def _core(batch: QueryBatch, row: int) -> float:
 
 
 @inlined
-def _answer_from_known(batch: QueryBatch, row: int, distances: Array, nearest: Array) -> None:
+def _answer_from_known(batch: QueryBatch, row: int, known: Known) -> None:
     """Notes the distance to a row's best known outsider. That is its answer, if no unknown row can be better."""
-    best = np.int64(-1)
-    for at in range(nearest.shape[1]):
-        other, least = nearest[row, at], max(distances[row, at], _core(batch, row))
-        if least >= batch.distances[row]:
+    best, shortest, label, core = int64(-1), math.inf, batch.labels[row], _core(batch, row)
+    for at in range(int64(known.joined[row]), known.rows.shape[1]):
+        other, least = known.rows[row, at], max(known.distances[row, at], core)
+        if least >= shortest:
             break
-        if batch.labels[other] != batch.labels[row] and max(least, _core(batch, other)) < batch.distances[row]:
-            batch.distances[row], best = max(least, _core(batch, other)), other
-    batch.floors[row] = max(batch.floors[row], min(distances[row, -1], batch.distances[row]))
-    if batch.distances[row] <= batch.floors[row]:
+        if batch.labels[other] == label:
+            known.joined[row] += best < 0
+        elif max(least, _core(batch, other)) < shortest:
+            shortest, best = max(least, _core(batch, other)), other
+    batch.distances[row] = shortest
+    batch.floors[row] = max(batch.floors[row], min(known.distances[row, -1], shortest))
+    if shortest <= batch.floors[row]:
         batch.rows[row] = best
 
 
 @entry
-def list_searchers(batch: QueryBatch, active: Array, radius: float, searchers: Array) -> int:
-    """Readies the queries of the rows that may still better their component's bound, and returns their number."""
-    count = 0
+def ready_searchers(batch: QueryBatch, active: Array, radius: float, is_searcher: Array) -> None:
+    """Readies and marks the queries of the rows that may still better their component's bound."""
     for row in active:
         best = batch.best[batch.labels[row]]
         if batch.rows[row] < 0 and batch.floors[row] <= best:
             batch.distances[row], batch.rows[row] = min(radius, best * batch.slack, batch.distances[row]), UNFILLED
-            searchers[count] = row
-            count += 1
-    return count
+            is_searcher[row] = True
 
 
 @entry

@@ -88,11 +88,16 @@ class Index:
         """Removes the points with lower ids. No point with a higher id may have been deleted."""
         self.delete(np.arange(self.store.first, self.store.row_from(first_id)))
 
+    def expire(self, first_id: int) -> None:
+        """Removes the points with lower ids, now or at a later call. Searches must from now on leave them out."""
+        if self.planner.is_time_to_delete(self.store, self.store.row_from(first_id) - self.store.first):
+            self.delete_before(first_id)
+
     def settled(self, first_id: int = 0) -> "Index":
         """A copy for analyses, without the ids below `first_id`, and with its rows numbered from 0 without holes."""
         frozen = self.snapshot()
         if frozen.store.row_from(first_id) > frozen.store.first:
-            frozen._compact(len(frozen), frozen.store.points)  # which gives it arrays of its own
+            frozen._compact(len(frozen), frozen.store.points)  # This gives it arrays of its own.
             frozen.delete_before(first_id)
         if frozen.store.stop > len(frozen):
             frozen._compact(len(frozen), frozen.store.points)
@@ -103,12 +108,16 @@ class Index:
         """Answers all queries of a batch, or those in `order`."""
         self.planner.search(self.store, batch, np.arange(len(batch.points)) if order is None else order)
 
-    def nearest(self, points: Array, k: int) -> tuple[Array, Array]:
-        """The distances to each point's `k` nearest, and their ids, nearest first and padded with infinity and -1."""
+    def nearest(self, points: Array, k: int, first_id: int = 0) -> tuple[Array, Array]:
+        """The distances to each point's `k` nearest from `first_id` on, and their ids, padded with infinity and -1."""
         distances, ids = np.empty((len(points), k)), np.empty((len(points), k), np.int64)
         step = max(1024, _QUERY_NUMBERS // self.store.width if self.store.size else 0)
         for start in range(0, len(points), step):
-            self.search(batch := nearest(embed(self.metric, points[start : start + step]), k))
+            batch = nearest(embed(self.metric, points[start : start + step]), k)
+            if first_id:
+                span = self.store.row_from(first_id), self.store.stop
+                batch = batch._replace(spans=np.full((len(batch.points), 2), span))
+            self.search(batch)
             distances[start : start + step] = batch.distances.reshape(-1, k)
             ids[start : start + step] = self.store.ids_of(batch.rows).reshape(-1, k)
         return distances, ids

@@ -23,6 +23,8 @@ SMALL = 256
 _SMALL_IN_PYTHON = 32
 _FEW_DISTANCES = 300
 """A tree that computes no more distances than this for each point or query is kept, however quick a scan would be."""
+_REBUILT = 0.5
+"""Deleting a larger share of a tree's points costs more than building a tree of the others."""
 _SAMPLE = 32
 _PATIENCE = 3
 """A back end that loses this many batches in a row is given up."""
@@ -84,9 +86,20 @@ class Planner:
         elif self._may_build(store):
             self._build(store, store.live_rows())
 
+    def is_time_to_delete(self, store: PointStore, expired: int) -> bool:
+        """Whether the store's first `expired` rows are to go.
+
+        While queries are cheap, deleting would cost more than they do, so the rows wait until a new tree pays.
+        """
+        if not self.tree or expired <= 0 or expired > _REBUILT * store.size:
+            return True
+        # A query passes over each expired copy of a point that it finds. At worst, all are copies of the same point.
+        share = self.tree.share_of_copies(store.first, store.first + expired)
+        return self.tree.per_query + share**2 * expired > _FEW_DISTANCES
+
     def deleting(self, store: PointStore, rows: Array) -> None:
-        """Gives up rows that are about to leave the store. If they are most of the tree, it is built anew."""
-        if 2 * len(rows) > store.size:
+        """Gives up rows that are about to leave the store. If they are much of the tree, it is built anew."""
+        if len(rows) > _REBUILT * store.size:
             self.tree = None
             self._build(store._replace(size=store.size - len(rows)), np.setdiff1d(store.live_rows(), rows, True))
         elif tree := self._take_tree():
@@ -219,7 +232,7 @@ def _lacks_contrast(space: Space, store: PointStore, rows: Array) -> bool:
         return False
     sample = embedded(space, store.points[rows[:: 1 + len(rows) // SMALL]])
     sample = sample - sample.mean(axis=0)
-    products = np.einsum("ij,kj->ik", sample[:_SAMPLE], sample)  # BLAS would leave its threads spinning
+    products = np.einsum("ij,kj->ik", sample[:_SAMPLE], sample)  # BLAS would leave its threads spinning.
     lengths = np.square(sample).sum(axis=1)
     squares = np.sort(lengths[:_SAMPLE, None] + lengths - 2 * products, axis=1)
     return bool(np.median(squares[:, 1]) > np.median(squares[:, len(sample) // 2]) / 4)

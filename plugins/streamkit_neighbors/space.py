@@ -11,8 +11,8 @@ from typing import Any
 from streamkit.api import Metric
 from streamkit.distances import ANGULAR, CHEBYSHEV, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN, METRICS
 from streamkit.distances.kernels import distance, squared
-from streamkit.distances.native import Array, compiled_as, inlined, int64, spread
-from streamkit.distances.simd import prefetch
+from streamkit.distances.native import Array, compiled_as, inlined, spread
+from streamkit.distances.simd import LIFT, largest_difference, prefetch, squared_lifted
 
 Space = Any
 """The code of a bundled metric, or a Python function of two points."""
@@ -98,7 +98,8 @@ def _summed(space: Space, a: Array, i: int, b: Array, j: int) -> float:
             total += abs(a[i, c] - b[j, c])
     else:
         for c in range(a.shape[1]):
-            total += (a[i, c] - b[j, c]) ** 2
+            apart = a[i, c] - b[j, c]
+            total += apart * apart
     return total
 
 
@@ -107,17 +108,36 @@ compiled_as(_summed, fastmath={"reassoc", "contract"})(_summed)
 
 @compiled_as(reduced)
 def _reduced(space: Space, a: Array, i: int, b: Array, j: int) -> float:
-    if space == MANHATTAN:
-        return _summed(space, a, i, b, j)
+    if a.shape[1] <= 3:
+        return reduced_in_3d(space, a, i, b, j)
     if space == CHEBYSHEV:
-        return distance(space, a, i, b, j)
-    if a.shape[1] == 2:
-        total = (a[i, 0] - b[j, 0]) ** 2 + (a[i, 1] - b[j, 1]) ** 2
-    elif a.shape[1] == 3:
-        total = (a[i, 0] - b[j, 0]) ** 2 + (a[i, 1] - b[j, 1]) ** 2 + (a[i, 2] - b[j, 2]) ** 2
-    else:
-        total = _summed(space, a, i, b, j)
-    return math.sqrt(total) if total > UNDERFLOW else distance(int64(EUCLIDEAN), a, i, b, j)
+        return largest_difference(a, i, b, j)
+    total = _summed(space, a, i, b, j)
+    if space == MANHATTAN:
+        return total
+    return math.sqrt(total) if total > UNDERFLOW else math.sqrt(squared_lifted(a, i, b, j)) / LIFT
+
+
+@inlined
+def reduced_in_3d(space: Space, a: Array, i: int, b: Array, j: int) -> float:
+    """`reduced` for points of at most three coordinates, which is far less code."""
+    y = a[i, 1] - b[j, 1] if a.shape[1] > 1 else 0.0
+    z = a[i, 2] - b[j, 2] if a.shape[1] > 2 else 0.0
+    return length_of(space, a[i, 0] - b[j, 0], y, z)
+
+
+@inlined
+def length_of(space: Space, x: float, y: float, z: float) -> float:
+    """The reduced distance between two points whose coordinates differ by so much."""
+    if space == MANHATTAN:
+        return abs(x) + abs(y) + abs(z)
+    if space == CHEBYSHEV:
+        return max(abs(x), abs(y), abs(z))
+    square = x * x + y * y + z * z
+    if square > UNDERFLOW:
+        return math.sqrt(square)
+    x, y, z = x * LIFT, y * LIFT, z * LIFT
+    return math.sqrt(x * x + y * y + z * z) / LIFT
 
 
 @inlined

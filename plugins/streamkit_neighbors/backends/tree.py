@@ -14,7 +14,7 @@ from streamkit_neighbors.tree.blocks import BoxTree, empty_tree, nanoseconds_per
 from streamkit_neighbors.tree.conflicts import Group
 from streamkit_neighbors.tree.curve import along_curve
 from streamkit_neighbors.tree.delete import delete_rows
-from streamkit_neighbors.tree.insert import PLAN, insert_located, join_duplicates, locate, shuffle
+from streamkit_neighbors.tree.insert import PLAN, insert_group, join_duplicates, shuffle
 from streamkit_neighbors.tree.layout import laid_out
 from streamkit_neighbors.tree.search import answer_all, find_places
 from streamkit_neighbors.tree.traversal import traversal_for
@@ -80,9 +80,8 @@ class TreeBackend(Backend):
             group = rows[done : done + max(1, min(held + done, size))]
             group, places, sorting = self._in_tree_order(self.tree.points, group, np.full(len(group), -1, np.int32))
             time = len(group) * self.per_insert * self._per_distance
-            locating = locate(space, self.tree, Group(group, plans, first), places, time)
-            self.tree, attaching, conflicts = insert_located(space, self.tree, Group(group, plans, first), time)
-            self.per_insert, computed = (locating + attaching) / len(group), computed + sorting + locating + attaching
+            self.tree, measured, conflicts = insert_group(space, self.tree, Group(group, plans, first), places, time)
+            self.per_insert, computed = measured / len(group), computed + sorting + measured
             if len(group) >= _FIRST_GROUP and self.per_insert > limit:
                 return computed, False
             # Conflicts grow with the square of a group's size. Where there are next to none, doubling is too timid.
@@ -95,6 +94,11 @@ class TreeBackend(Backend):
         """Takes distinct rows of the tree, and returns the distances computed."""
         self.tree, computed = delete_rows(self.space, self.tree, rows, self.per_insert * self._per_distance)
         return computed
+
+    def share_of_copies(self, start: int, stop: int) -> float:
+        """In a sample of these rows, the share whose point equals that of an earlier row."""
+        slots = self.tree.links["slot"][start : stop : 1 + (stop - start) // 256]
+        return int(np.count_nonzero(slots < 0)) / len(slots)
 
     def moved(self, old: PointStore, new: PointStore) -> "TreeBackend":
         """A copy for the store that compacting `old` gave, laid out afresh."""

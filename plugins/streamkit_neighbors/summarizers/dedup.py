@@ -29,7 +29,7 @@ class Dedup(Summarizer[DedupSettings]):
         self._survivors = Held(None)
         """The kept points that can still suppress others. With `keep`, each has its `clock`: its time or position."""
         self._index: Index | None = None
-        """The same points, with ascending ids. It can always be made again, and is kept only where that is slow."""
+        """The same points and some expired ones, with ascending ids. It is kept only where making it again is slow."""
 
     @classmethod
     def writes_summaries(cls, settings: DedupSettings) -> bool:
@@ -49,7 +49,7 @@ class Dedup(Summarizer[DedupSettings]):
             span, positions = settings.keep_span, np.arange(self._count, self._count + len(records))
             clock = columns["clock"] = records.columns["time"] if span else positions
             limits = clock - (span - 1 if span else settings.keep_records or 0)
-            oldest = _ids_from(index, held.position_from("clock", limits) - held.oldest) + clock.searchsorted(limits)
+            oldest = _ids_of_last(index, held.stop - held.position_from("clock", limits)) + clock.searchsorted(limits)
         kept = np.flatnonzero(sift(index, records.data, first, settings.within, oldest).kept)
         if len(kept):
             held.append({name: column[kept] for name, column in columns.items()})
@@ -81,8 +81,8 @@ class Dedup(Summarizer[DedupSettings]):
         return tables.record_columns(settings)
 
 
-def _ids_from(index: "Index", ranks: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The id of the live point of each rank, or the next id for a rank beyond them."""
-    ids, is_live = np.full(len(ranks), index.store.next_id), ranks < len(index)
-    ids[is_live] = index.store.ids[index.store.first + ranks[is_live]]
+def _ids_of_last(index: "Index", counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each count, the id from which on the index has that many points."""
+    ids, store = np.full(len(counts), index.store.next_id), index.store
+    ids[counts > 0] = store.ids[store.stop - counts[counts > 0]]
     return ids

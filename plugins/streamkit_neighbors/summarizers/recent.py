@@ -36,7 +36,10 @@ class Recent(Summarizer[NeighborSettings]):
         super().__init__(settings)
         self._held = Held(settings.keep_records)
         self._index: Index | None = None
-        """It can always be made again from the held records, and is kept only where that is slow."""
+        """It can always be made again from the held records, and is kept only where that is slow.
+
+        It may still have records from before `oldest`.
+        """
         self._step: int | None = None
         """With `every`: the multiple of it at which the analyses are due next."""
         self._tracks: dict[str, Tracks] = {}
@@ -70,7 +73,7 @@ class Recent(Summarizer[NeighborSettings]):
         def query(request: dict[str, Any]) -> Result:
             point, k = rows.point_and_k(request, settings)
             points = checked_points(settings.metric, [point], width if scale is None else len(scale))
-            distances, positions = frozen.nearest(points if scale is None else points / scale, k)
+            distances, positions = frozen.nearest(points if scale is None else points / scale, k, oldest)
             found = rows.neighbor_lists(distances, positions, columns, oldest)
             return RowColumns(np.arange(1), {"neighbors": found}).results[0]
 
@@ -119,7 +122,7 @@ class Recent(Summarizer[NeighborSettings]):
             written = self._neighbor_rows(Records(first, records.columns), *found)
         self._expire()
         if index is not None:
-            index.delete_before(held.oldest)
+            (index.expire if k else index.delete_before)(held.oldest)
             self._keep_index(index)
         return written
 

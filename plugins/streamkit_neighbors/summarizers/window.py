@@ -36,7 +36,7 @@ def slide(index: Index, points: Array, first: int, oldest: Array, k: int) -> tup
     """Adds the points at the positions from `first` on, and finds the `k` nearest before each.
 
     `oldest` has the first position that each may find. Returns distances and positions. A step inserts some points,
-    queries each among the rows that it may find, and deletes what has aged out. Steps are short beside the window, so
+    queries each among the rows that it may find, and expires what has aged out. Steps are short beside the window, so
     that most of the points that a search meets are ones that it may find.
     """
     distances, positions = np.empty((len(points), k)), np.empty((len(points), k), np.int64)
@@ -52,6 +52,6 @@ def slide(index: Index, points: Array, first: int, oldest: Array, k: int) -> tup
         distances[start:stop] = batch.distances.reshape(-1, k)
         positions[start:stop] = store.ids_of(batch.rows).reshape(-1, k)
         if stop < len(points):
-            index.delete_before(oldest[stop])
+            index.expire(oldest[stop])
         start = stop
     return distances, positions

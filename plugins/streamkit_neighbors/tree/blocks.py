@@ -227,9 +227,9 @@ def up_from(tree: Tree, block: int) -> int:
 
 @called
 def level_below(apart: float) -> int:
-    """The highest level whose radius is less than a positive distance."""
+    """The highest level whose radius is less than a distance, or 0 if that is 0."""
     fraction, exponent = math.frexp(apart)
-    return LEVEL_OF_ONE + exponent - 1 - (fraction == 0.5)
+    return LEVEL_OF_ONE + exponent - 1 - (fraction == 0.5) if apart else 0
 
 
 def nanoseconds_per_distance(points: Array) -> float:

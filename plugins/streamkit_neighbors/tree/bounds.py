@@ -101,9 +101,9 @@ def _raise_boxes(space: Space, tree: Tree, slot: int, steps: int) -> int:
     up, level, grew = slot, node_at(tree.blocks, slot)["level"] + 1, True
     while grew and up >> 2 and steps:
         up, steps = up_from(tree, up >> 2), steps - 1
-        grew = _widen(tree, up, slot, int64(0)) | _widen(tree, up, slot, int64(AXIS)) | _lift(tree, up, level)
+        grew = _widen(tree, up, slot, 0) | _widen(tree, up, slot, AXIS) | _lift(tree, up, level)
         if has_third_axis(tree):
-            grew |= _widen(tree, up, slot, int64(2 * AXIS))
+            grew |= _widen(tree, up, slot, 2 * AXIS)
     return 0
 
 
@@ -137,9 +137,9 @@ def _tighten_boxes(tree: Tree, block: int) -> None:
         up = up_from(tree, block)
         nodes = above(column(tree.blocks, block, "state"), PASSAGE)
         ways = above(column(tree.blocks, block, "below"), 0.0)
-        shrank = _fit(tree, up, block, nodes, ways, int64(0)) | _fit(tree, up, block, nodes, ways, int64(AXIS))
+        shrank = _fit(tree, up, block, nodes, ways, 0) | _fit(tree, up, block, nodes, ways, AXIS)
         if has_third_axis(tree):
-            shrank |= _fit(tree, up, block, nodes, ways, int64(2 * AXIS))
+            shrank |= _fit(tree, up, block, nodes, ways, 2 * AXIS)
         block = up >> 2
 
 

@@ -32,7 +32,7 @@ from streamkit.distances.simd import (
     total,
     where,
 )
-from streamkit_neighbors.space import SHRINK, TINY, UNDERFLOW, Space, reduced
+from streamkit_neighbors.space import SHRINK, TINY, Space, length_of
 from streamkit_neighbors.tree.blocks import (
     ALL,
     AXIS,
@@ -107,18 +107,14 @@ def _joined(space: Space, a: _Distances, b: _Distances) -> _Distances:
 @inlined
 def _squares(space: Space, tree: Tree, walker: Any, block: int) -> _Distances:
     """Squared distances in the metric itself. Euclidean bounds on another would not prune for a far point."""
-    x, y = _along(tree, block, int64(0), walker["x"]), _along(tree, block, int64(AXIS), walker["y"])
+    x, y = _along(tree, block, 0, walker["x"]), _along(tree, block, AXIS, walker["y"])
     if space in (MANHATTAN, CHEBYSHEV):
         distances = _joined(space, x, y)
         if has_third_axis(tree):
-            distances = _joined(space, distances, _along(tree, block, int64(2 * AXIS), walker["z"]))
+            distances = _joined(space, distances, _along(tree, block, 2 * AXIS, walker["z"]))
         return _squared(distances)
     distances = _sum(_squared(x), _squared(y))
-    return (
-        _sum(distances, _squared(_along(tree, block, int64(2 * AXIS), walker["z"])))
-        if has_third_axis(tree)
-        else distances
-    )
+    return _sum(distances, _squared(_along(tree, block, 2 * AXIS, walker["z"]))) if has_third_axis(tree) else distances
 
 
 @inlined
@@ -170,7 +166,7 @@ def _descend(space: Space, tree: Tree, traversal: Traversal, count: int) -> int:
             traversal.nears[place] = least(smaller(where(nodes, to_places, math.inf), left_aside))
             walker["top"] += 1
             measured += size_of(nodes)
-        count = _follow(tree, traversal, _gather(traversal, count, int64(_WAYS), traversal.ways, int64(0)), int64(0))
+        count = _follow(tree, traversal, _gather(traversal, count, _WAYS, traversal.ways, 0), 0)
     return measured
 
 
@@ -232,30 +228,23 @@ def _test(space: Space, kind: int, tree: Tree, subtrees: Array, walker: Any, ste
 
 
 @inlined
-def _distance_to(space: Space, tree: Tree, points: Array, walker: Any, slot: int) -> float:
+def _distance_to(space: Space, tree: Tree, walker: Any, slot: int) -> float:
     """The distance from a walker's point to a node, exactly as `reduced` gives it."""
     block, word = np.uint64(slot >> 2), slot & 3
     x = tree.blocks[block, np.uint64(word + PLACE)] - walker["x"]
     y = tree.blocks[block, np.uint64(word + PLACE + AXIS)] - walker["y"]
     z = tree.blocks[block, np.uint64(word + PLACE + 2 * AXIS)] - walker["z"] if has_third_axis(tree) else 0.0
-    if space == MANHATTAN:
-        return float(abs(x) + abs(y) + abs(z))
-    if space == CHEBYSHEV:
-        return float(max(abs(x), abs(y), abs(z)))
-    square = x * x + y * y + z * z
-    if square > UNDERFLOW or not (x or y or z):
-        return math.sqrt(square)
-    return reduced(space, points, walker["point"], tree.points, int64(node_at(tree.blocks, slot)["row"]))
+    return length_of(space, x, y, z)
 
 
 @inlined
-def _measure_finds(space: Space, kind: int, tree: Tree, points: Array, traversal: Traversal, count: int) -> int:
+def _measure_finds(space: Space, kind: int, tree: Tree, traversal: Traversal, count: int) -> int:
     """Measures the nodes that were found. A walk that will change the tree keeps only those truly near enough."""
     kept: int = traversal.tallies[KEPT]
     for at in range(kept, count):
         find = traversal.finds[np.uint64(at)]
         traversal.distances[np.uint64(at)] = _distance_to(
-            space, tree, points, traversal.walkers[np.uint64(find >> WALKER_BIT)], find & SLOT
+            space, tree, traversal.walkers[np.uint64(find >> WALKER_BIT)], find & SLOT
         )
     if kind < COVERS:
         return count
@@ -313,9 +302,9 @@ def advance(
         walker = traversal.walkers[np.uint64((step & _BLOCK) >> WALKER_BIT)]
         nodes, ways, tested = _test(space, kind, tree, subtrees, walker, step)
         steps[np.uint64(at)], measured = step & _BLOCK | ways << _WAYS | nodes << _NODES, measured + tested
-    finds = _gather(traversal, count, int64(_NODES), traversal.finds, traversal.tallies[KEPT])
-    ways = _gather(traversal, count, int64(_WAYS), traversal.ways, int64(0))
+    finds = _gather(traversal, count, _NODES, traversal.finds, traversal.tallies[KEPT])
+    ways = _gather(traversal, count, _WAYS, traversal.ways, 0)
     count = _retrace(traversal, _climb(kind, tree, traversal))
     while traversal.tallies[RETRACERS] and not count + ways:
         count = _retrace(traversal, count)
-    return _follow(tree, traversal, ways, count), _measure_finds(space, kind, tree, points, traversal, finds), measured
+    return _follow(tree, traversal, ways, count), _measure_finds(space, kind, tree, traversal, finds), measured

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamkit.distances.native import Array, entry, inlined
 from streamkit.distances.simd import at_most, claim, first_of, magnitude
-from streamkit_neighbors.space import Space, in_threads, reduced, runnable
+from streamkit_neighbors.space import Space, in_threads, reduced_in_3d, runnable
 from streamkit_neighbors.tree.blocks import ALL, MARK, RADII, BoxTree, Tree, node_at, of_block, slot_of
 from streamkit_neighbors.tree.nodes import mark, new_mark
 from streamkit_neighbors.tree.traversal import MARKED, WALKERS, Traversal, found_at, start_walker, traversal_for
@@ -96,7 +96,8 @@ def _scan_strips(space: Space, strips: _Strips, group: Group, found: _Found, cur
                 while lanes:
                     b, lanes = 4 * four + first_of(lanes), lanes & lanes - 1
                     if a < b < len(points):
-                        other, apart = group.plans[group.rows[b] - group.first], reduced(space, points, a, points, b)
+                        other = group.plans[group.rows[b] - group.first]
+                        apart = reduced_in_3d(space, points, a, points, b)
                         measured += 1
                         if other["distance"] and apart <= min(radius, RADII[other["level"]]):
                             _list(found, group.rows[a], group.rows[b], apart)

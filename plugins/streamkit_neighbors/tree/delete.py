@@ -5,21 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamkit.distances.native import Array, entry, inlined, int64
-from streamkit.distances.simd import above, at_most, claim, first_of, magnitude
-from streamkit_neighbors.space import Space, in_threads, reduced, runnable
+from streamkit.distances.simd import above, at_most, first_of, magnitude
+from streamkit_neighbors.space import Space, reduced, reduced_in_3d, runnable
 from streamkit_neighbors.tree.blocks import (
     DELETED,
     PASSAGE,
     RADII,
     SHARED,
     SINGLE,
-    TOP,
     BoxTree,
     Tree,
     by_tree,
     column,
-    fetch,
-    level_below,
     node_at,
     node_of,
     of_block,
@@ -35,11 +32,9 @@ from streamkit_neighbors.tree.nodes import (
     new_mark,
     reparent,
 )
-from streamkit_neighbors.tree.traversal import COVERS, MARKED, WALKERS, Traversal, start_walker, traversal_for
-from streamkit_neighbors.tree.walk import find_nearest
+from streamkit_neighbors.tree.traversal import MARKED, WALKERS, Traversal, start_walker, traversal_for
+from streamkit_neighbors.tree.walk import SEEKER, find_covers, find_nearest
 
-_ORPHAN = np.dtype([("row", "i8"), ("level", "i8"), ("ceiling", "i8"), ("parent", "i8"), ("distance", "f8")])
-"""`ceiling` is the lowest level, from its own up, at which a live node, `parent`, can adopt the orphan."""
 _AT_ONCE = 512
 """In a box tree, this many orphans are compared with each other sooner than the tree could be searched."""
 
@@ -62,17 +57,26 @@ def _first_of_few(tree: Tree, row: int) -> float:
 _first_coordinate = by_tree(_same_for_all, _first_of_few)
 
 
+def _apart_in_any(space: Space, tree: Tree, a: int, b: int) -> float:
+    return reduced(space, tree.points, a, tree.points, b)
+
+
+def _apart_in_3d(space: Space, tree: Tree, a: int, b: int) -> float:
+    return reduced_in_3d(space, tree.points, a, tree.points, b)
+
+
+_apart = by_tree(_apart_in_any, _apart_in_3d)
+
+
 def delete_rows(space: Space, tree: Tree, rows: Array, nanoseconds_each: float) -> tuple[Tree, int]:
     """Returns the tree, in larger arrays if need be, and the number of distances computed."""
     runnable(_strike, space)(tree, rows)
-    orphans, count = np.empty(0, _ORPHAN), 3 * len(rows) + 64
+    orphans, count = np.empty(0, SEEKER), 3 * len(rows) + 64
     while count > len(orphans):
-        orphans = np.empty(count, _ORPHAN)
+        orphans = np.empty(count, SEEKER)
         count = runnable(_list_orphans, space)(tree, rows, orphans)
-    tree, orphans, find = tree.with_room(count), orphans[:count], runnable(_find_ceilings, space)
-    measured = in_threads(
-        space, count * nanoseconds_each, lambda at: find(space, tree, orphans, traversal_for(space, tree), at)
-    )
+    tree, orphans = tree.with_room(count), orphans[:count]
+    measured = find_covers(space, tree, orphans, count * nanoseconds_each)  # No promotion can change a cover.
     at_once = _AT_ONCE if isinstance(tree, BoxTree) else WALKERS
     chosen, climbers = _Chosen(np.empty(at_once, np.int64), np.zeros(at_once)), _by_level(tree, orphans, 1)
     measured += runnable(_promote, space)(space, tree, orphans, climbers, chosen, traversal_for(space, tree))
@@ -104,7 +108,7 @@ def _strike(tree: Tree, rows: Array) -> None:
         heir = int64(link["next"])
         if heir == row:
             node_of(tree, row)["state"] = DELETED
-            fetch(tree, node_of(tree, row)["below"])
+            fetch_family(tree, row)
             continue
         tree.links[heir]["previous"], tree.links[link["previous"]]["next"] = link["previous"], heir
         if link["slot"] >= 0:
@@ -123,31 +127,12 @@ def _list_orphans(tree: Tree, rows: Array, orphans: Array) -> int:
             for slot in range(4 * block, 4 * block + 4):
                 child = node_at(tree.blocks, slot)
                 if count < len(orphans):
-                    orphans[count]["row"], orphans[count]["level"] = child["row"], child["level"]
+                    orphan = orphans[count]
+                    orphan["row"], orphan["slot"], orphan["level"] = child["row"], slot, child["level"]
                 count += child["state"] > DELETED
             last = node_at(tree.blocks, 4 * block + 3)
             block = int64(last["below"]) if last["state"] == PASSAGE else 0
     return count
-
-
-@entry
-def _find_ceilings(space: Space, tree: Tree, orphans: Array, traversal: Traversal, cursor: Array) -> int:
-    """Finds each orphan's nearest live cover. One search serves all levels, as promotions cannot change it."""
-    measured = 0
-    at = claim(cursor, WALKERS)
-    while at < len(orphans):
-        count = min(WALKERS, len(orphans) - at)
-        for w in range(count):
-            row, level = orphans[at + w]["row"], orphans[at + w]["level"]
-            start_walker(traversal, w, row, slot_of(tree, row), np.inf, RADII[level + 1])
-            traversal.walkers[w]["floor"] = level
-        measured += find_nearest(space, COVERS, tree, traversal, count)
-        for w in range(count):
-            orphan, parent, apart = orphans[at + w], traversal.walkers[w]["best"], traversal.walkers[w]["bound"]
-            orphan["parent"], orphan["distance"] = parent, apart
-            orphan["ceiling"] = TOP if parent < 0 else max(orphan["level"], level_below(apart))
-        at = claim(cursor, WALKERS)
-    return measured
 
 
 @inlined
@@ -158,7 +143,7 @@ def _nearest_chosen(space: Space, tree: Tree, chosen: _Chosen, count: int, walke
         lanes = at_most(magnitude(of_block(chosen.firsts, four) - first), walker["bound"])
         while lanes and 4 * four + first_of(lanes) < count:
             row = chosen.rows[4 * four + first_of(lanes)]
-            apart = reduced(space, tree.points, walker["point"], tree.points, row)
+            apart = _apart(space, tree, walker["point"], row)
             if apart <= walker["bound"]:
                 walker["best"], walker["bound"] = row, apart
             measured, lanes = measured + 1, lanes & lanes - 1
@@ -179,7 +164,7 @@ def _promote_some(
         for w in range(count):
             row = orphans[some[at + w]]["row"]
             start_walker(traversal, w, row, slot_of(tree, row), RADII[level], float(value))
-        if above(column(tree.blocks, int64(0), "mark"), value - 1):
+        if above(column(tree.blocks, 0, "mark"), value - 1):
             measured += find_nearest(space, MARKED, tree, traversal, count)
         for w in range(count):
             orphan, walker = orphans[some[at + w]], traversal.walkers[w]

@@ -1,16 +1,12 @@
 """Inserts one group of a batch: find each point's cover, find the conflicts, and let independent sets of them win."""
 
-from typing import Any
-
 import numpy as np
 
 from streamkit.distances.native import Array, entry, inlined, int64
-from streamkit.distances.simd import claim
-from streamkit_neighbors.space import Space, in_threads, runnable
+from streamkit_neighbors.space import Space, runnable
 from streamkit_neighbors.tree.blocks import (
     RADII,
     SHARED,
-    TOP,
     Tree,
     level_below,
     node_at,
@@ -19,8 +15,8 @@ from streamkit_neighbors.tree.blocks import (
 )
 from streamkit_neighbors.tree.conflicts import Group, find_conflicts
 from streamkit_neighbors.tree.nodes import add_leaf, close_slot, fetch_family, fetch_node, hand_over, reparent
-from streamkit_neighbors.tree.traversal import COVERS, WALKERS, Traversal, start_walker, traversal_for
-from streamkit_neighbors.tree.walk import find_nearest
+from streamkit_neighbors.tree.traversal import WALKERS
+from streamkit_neighbors.tree.walk import SEEKER, find_covers
 
 PLAN = np.dtype([("distance", "f8"), ("parent", "i8"), ("level", "i8"), ("rank", "i8"), ("waited", "i8")])
 """For each point of a batch: where it wants to go, its priority, and the last round in which it had to wait.
@@ -44,16 +40,16 @@ def shuffle(rows: Array, plans: Array, seed: int) -> None:
         plans[rows[at] - first]["rank"] = at
 
 
-def locate(space: Space, tree: Tree, group: Group, places: Array, nanoseconds: float) -> int:
-    """Plans each point under its nearest cover. `places` has a slot near each, or -1."""
-    search = runnable(_locate, space)
-    return in_threads(space, nanoseconds, lambda at: search(space, tree, group, places, traversal_for(space, tree), at))
+def insert_group(space: Space, tree: Tree, group: Group, places: Array, nanoseconds: float) -> tuple[Tree, int, int]:
+    """Returns the tree, in larger arrays if need be, the number of distances computed, and the number of conflicts.
 
-
-def insert_located(space: Space, tree: Tree, group: Group, nanoseconds: float) -> tuple[Tree, int, int]:
-    """Returns the tree, in larger arrays if need be, the number of distances computed, and the number of conflicts."""
+    `places` has a slot near each point, or -1.
+    """
+    seekers = np.empty(len(group.rows), SEEKER)
+    seekers["row"], seekers["slot"], seekers["level"] = group.rows, places, -1
+    measured = find_covers(space, tree, seekers, nanoseconds)
     tree = tree.with_room(len(group.rows))
-    measured = runnable(_attach, space)(space, tree, group)
+    measured += runnable(_attach, space)(space, tree, group, seekers)
     conflicts, distances = find_conflicts(space, tree, group, nanoseconds / 2)
     if len(conflicts):
         _choose_winners(group.plans, group.first, conflicts)
@@ -65,42 +61,24 @@ def insert_located(space: Space, tree: Tree, group: Group, nanoseconds: float) -
     return tree, measured + distances, len(conflicts)
 
 
-@inlined
-def plan_under(plan: Any, parent: int, apart: float) -> None:
-    plan["parent"], plan["distance"], plan["waited"] = parent, apart, 0
-    plan["level"] = TOP if parent < 0 else level_below(apart) if apart else 0
-
-
 @entry
-def _locate(space: Space, tree: Tree, group: Group, places: Array, traversal: Traversal, cursor: Array) -> int:
+def _attach(space: Space, tree: Tree, group: Group, seekers: Array) -> int:
+    """Attaches each point to its nearest cover, until its conflicts are settled."""
     measured = 0
-    at = claim(cursor, WALKERS)
-    while at < len(group.rows):
-        count = min(WALKERS, len(group.rows) - at)
-        for w in range(count):
-            start_walker(traversal, w, group.rows[at + w], places[at + w], np.inf, 0.0)
-        measured += find_nearest(space, COVERS, tree, traversal, count)
-        for walker in traversal.walkers[:count]:
-            plan_under(group.plans[walker["point"] - group.first], walker["best"], walker["bound"])
-        at = claim(cursor, WALKERS)
-    return measured
-
-
-@entry
-def _attach(space: Space, tree: Tree, group: Group) -> int:
-    """Attaches each point as planned, until its conflicts are settled."""
-    measured = 0
-    for at in range(0, len(group.rows), WALKERS):
-        rows = group.rows[at : at + WALKERS]
-        for row in rows:
-            tree.links[row]["slot"], tree.links[row]["next"], tree.links[row]["previous"] = -1, row, row
-            fetch_node(tree, group.plans[row - group.first]["parent"])
-        for row in rows:
-            fetch_family(tree, group.plans[row - group.first]["parent"])
-        for row in rows:
-            plan = group.plans[row - group.first]
-            if plan["distance"]:
-                measured += add_leaf(space, tree, row, plan["parent"], plan["distance"], plan["level"])
+    for start in range(0, len(seekers), WALKERS):
+        stop = min(start + WALKERS, len(seekers))
+        for at in range(start, stop):
+            fetch_node(tree, seekers[at]["parent"])
+        for at in range(start, stop):
+            fetch_family(tree, seekers[at]["parent"])
+        for at in range(start, stop):
+            seeker = seekers[at]
+            row, parent, apart, level = seeker["row"], seeker["parent"], seeker["distance"], seeker["ceiling"]
+            link, plan = tree.links[row], group.plans[row - group.first]
+            link["slot"], link["next"], link["previous"] = -1, row, row
+            plan["parent"], plan["distance"], plan["level"], plan["waited"] = parent, apart, level, 0
+            if apart:
+                measured += add_leaf(space, tree, row, parent, apart, level)
     return measured
 
 
@@ -132,7 +110,7 @@ def _choose_winners(plans: Array, first: int, conflicts: Array) -> None:
             plan, apart = plans[loser - first], conflict["distance"]
             nearer = apart < plan["distance"] or (apart == plan["distance"] and winner < plan["parent"])
             if plans[winner - first]["waited"] != turn and nearer:
-                plan["parent"], plan["distance"], plan["level"] = winner, apart, level_below(apart) if apart else 0
+                plan["parent"], plan["distance"], plan["level"] = winner, apart, level_below(apart)
         left = 0
         for at in range(count):
             i, j = conflicts[at]["a"] - first, conflicts[at]["b"] - first

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamkit.distances.native import Array, entry, inlined, spread
+from streamkit.distances.native import Array, entry, inlined, int64, spread
 from streamkit.distances.simd import claim, prefetch
 from streamkit_neighbors.queries import ABSENT
 from streamkit_neighbors.tree.blocks import EMPTY, MARK, PASSAGE, SHARED, USED, Tree, fetch, node_at
@@ -76,7 +76,7 @@ def _list_blocks(tree: Tree, blocks: Array, stack: Array) -> int:
         block = blocks[count] = stack[top]
         count += 1
         for slot in range(4 * block + 3, 4 * block - 1, -1):
-            below = node_at(tree.blocks, slot)["below"]
+            below = int64(node_at(tree.blocks, slot)["below"])
             if below:
                 stack[top] = below
                 top += 1
@@ -115,11 +115,8 @@ def _renumber(tree: Tree, fresh: Tree, slot: int, new_rows: Array, new_blocks: A
     link["next"] = link["previous"] = node["row"]
     while node["state"] == SHARED:
         old, duplicate = tree.links[row], fresh.links[new_rows[row]]
-        duplicate["slot"], duplicate["next"], duplicate["previous"] = (
-            -1,
-            new_rows[old["next"]],
-            new_rows[old["previous"]],
-        )
+        duplicate["slot"], duplicate["next"] = -1, new_rows[old["next"]]
+        duplicate["previous"] = new_rows[old["previous"]]
         row = old["next"]
         if row == first:
             break

@@ -90,9 +90,9 @@ def _open_slot(space: Space, tree: Tree, parent: int, level: int) -> int:
             _move(tree, 4 * fresh, lowest)
             if lowest != last:
                 _move(tree, lowest, last)
-            _start_empty(tree, last, parent, int64(PASSAGE), 0.0)
+            _start_empty(tree, last, parent, PASSAGE, 0.0)
             node_at(tree.blocks, last)["below"] = fresh
-            raise_bounds(space, tree, 4 * fresh, int64(1))
+            raise_bounds(space, tree, 4 * fresh, 1)
         block = int64(node_at(tree.blocks, last)["below"])
     slot = 4 * block + first_of(equal(column(tree.blocks, block, "state"), EMPTY))
     while slot >> 2 != first:
@@ -101,7 +101,7 @@ def _open_slot(space: Space, tree: Tree, parent: int, level: int) -> int:
         if node_at(tree.blocks, lowest)["level"] >= level:
             break
         _move(tree, slot, lowest)
-        raise_bounds(space, tree, slot, int64(1))
+        raise_bounds(space, tree, slot, 1)
         slot = lowest
     return slot
 
@@ -137,16 +137,16 @@ def fetch_node(tree: Tree, row: int) -> None:
 def fetch_family(tree: Tree, parent: int) -> None:
     """Prefetches the first block of a row's children, so that the waits of several changes overlap."""
     if parent >= 0:
-        fetch(tree, node_of(tree, parent)["below"])
+        fetch(tree, int64(node_of(tree, parent)["below"]))
 
 
 @inlined
 def add_leaf(space: Space, tree: Tree, row: int, parent: int, apart: float, level: int) -> int:
     """Gives a row a node without children, `apart` from its parent."""
     tree.links[row]["slot"] = slot = _open_slot(space, tree, parent, level)
-    _start_empty(tree, slot, row, int64(SINGLE), apart if parent >= 0 else 0.0)
+    _start_empty(tree, slot, row, SINGLE, apart if parent >= 0 else 0.0)
     node_at(tree.blocks, slot)["level"] = level
-    return raise_bounds(space, tree, slot, int64(-1))
+    return raise_bounds(space, tree, slot, -1)
 
 
 @inlined
@@ -157,7 +157,7 @@ def reparent(space: Space, tree: Tree, row: int, parent: int, apart: float, leve
     _move(tree, slot, old_slot)
     node_at(tree.blocks, slot)["level"] = level
     set_distance(tree, slot, apart if parent >= 0 else 0.0)
-    return raise_bounds(space, tree, slot, int64(-1)), old_slot
+    return raise_bounds(space, tree, slot, -1), old_slot
 
 
 @inlined

@@ -85,11 +85,8 @@ def _may_hold(batch: QueryBatch, traversal: Traversal, count: int) -> bool:
 
 @inlined
 def _walk(space: Space, tree: Tree, batch: QueryBatch, subtrees: Array, traversal: Traversal, count: int) -> int:
-    measured, steps, holds = (
-        begin(space, tree, batch.points, traversal, count),
-        count,
-        _may_hold(batch, traversal, count),
-    )
+    measured = begin(space, tree, batch.points, traversal, count)
+    steps, holds = count, _may_hold(batch, traversal, count)
     while steps:
         if len(subtrees):
             kind = WEIGHED if batch.enough else OUTSIDERS
@@ -101,7 +98,8 @@ def _walk(space: Space, tree: Tree, batch: QueryBatch, subtrees: Array, traversa
             _hold_finds(tree, batch, traversal, finds)
             finds = 0 if steps else _unbeaten(traversal, finds)
         _offer_finds(space, tree, batch, traversal, finds)
-        for walker in traversal.walkers[: count if batch.enough else 0]:
+        for w in range(count if batch.enough else 0):
+            walker = traversal.walkers[w]
             batch.rows[walker["point"]] += walker["tally"]
             walker["tally"] = 0
             if has_enough(batch, walker["point"]):
@@ -130,13 +128,13 @@ def answer_all(
             slot, given = int64(places[q]), reduced_below(space, limit) * SHRINK
             if len(batch.labels):
                 given = float(batch.own[q])
-                while slot >= 4 and subtrees[tree.ups[slot >> 2]] == given:  # there is no outsider below
+                while slot >= 4 and subtrees[tree.ups[slot >> 2]] == given:  # There is no outsider below.
                     slot = int64(tree.ups[slot >> 2])
             start_walker(traversal, count, q, slot, reduced_above(space, limit), given)
             count += 1
         measured += _walk(space, tree, batch, subtrees, traversal, count)
-        for walker in traversal.walkers[: count if shares else 0]:
-            q = walker["point"]
+        for w in range(count if shares else 0):
+            q = traversal.walkers[w]["point"]
             batch.floors[q] = batch.distances[q]
             if batch.rows[q] == UNFILLED:
                 batch.floors[q] = np.nextafter(batch.floors[q], np.inf)
@@ -159,7 +157,7 @@ def find_places(
     while at < len(which):
         count = min(WALKERS, len(which) - at)
         for w in range(count):
-            start_walker(traversal, w, which[at + w], int64(-1), 0.0, 0.0)
+            start_walker(traversal, w, which[at + w], -1, 0.0, 0.0)
         measured += begin(space, tree, points, traversal, count)
         for w in range(count):
             places[at + w] = 4 * traversal.walkers[w]["block"]

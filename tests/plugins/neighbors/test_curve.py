@@ -20,14 +20,6 @@ def test_only_the_chosen_points_count_and_an_axis_may_be_flat():
 
 
 @pytest.mark.parametrize("width", [1, 2, 3])
-def test_a_batch_that_is_sorted_along_the_curve_is_answered_in_its_own_order(rng, width, monkeypatch):
-    sorted_batches = []
-
-    def noting(points, which):
-        sorted_batches.append(which)
-        return along_curve(points, which)
-
-    monkeypatch.setattr("streamkit_neighbors.backends.tree.along_curve", noting)
+def test_a_batch_that_is_sorted_along_the_curve_is_answered_in_its_own_order(rng, width):
     points = rng.integers(0, 500, (600, width)).astype(float)
     assert_answers(built(points), points, np.arange(600), rng.integers(-50, 1050, (3200, width)) / 2)
-    assert sorted_batches

@@ -10,6 +10,7 @@ from streamkit.api import Records, UsageError
 from streamkit.engine.executor import LocalExecutor, Place
 from streamkit.registry import installed
 from streamkit_neighbors.summarizers.rows import warn_of_beyond
+from streamkit_neighbors.summarizers.window import index_of, slide
 from tests.plugins.neighbors.scans import SHAPES, blobs, built, distances
 
 ANALYSES = {
@@ -171,9 +172,30 @@ def hosted(**settings):
     return LocalExecutor().start(*recipe, Place("near", None, None)), recipe
 
 
-@pytest.mark.parametrize("keep", [50, 3000])
-def test_a_query_sees_the_records_of_its_moment(rng, keep):
-    points, (handle, _), queries = blobs(rng, 9000), hosted(keep=keep), {}
+def test_analyses_leave_out_the_expired_records_that_the_tree_still_holds(rng):
+    points = blobs(rng, 4000)
+    with_rows, without = (
+        streamkit.summarizer("neighbors", keep=2500, analyses={"mst": {}}, **more) for more in ({"nearest": 1}, {})
+    )
+    with_rows.update(points), without.update(points)
+    assert with_rows.summary() == without.summary()
+
+
+@pytest.mark.parametrize("shape", ["blobs", "drifting", "one place"])
+def test_expired_records_add_little_work_and_memory(rng, shape):
+    points = np.ones((24_000, 2)) if shape == "one place" else SHAPES[shape](rng, 24_000)
+    index = index_of(streamkit.summarizer("neighbors", keep=8000).settings, None, np.arange(0))
+    index.planner.wants_tree = True
+    for at in range(0, len(points), 100):
+        _, found = slide(index, points[at : at + 100], at, np.arange(at, at + 100) - 8000, 3)
+        index.expire(at + 100 - 8000)
+        assert len(index) <= (8300 if shape == "one place" else 16_000) and (at < 8000 or found.min() >= at - 8000)
+    assert index.planner.computed < 400 * len(points)
+
+
+@pytest.mark.parametrize(("keep", "nearest"), [(50, None), (3000, None), (3000, 1)])
+def test_a_query_sees_the_records_of_its_moment(rng, keep, nearest):
+    points, (handle, _), queries = blobs(rng, 9000), hosted(keep=keep, nearest=nearest), {}
     assert handle.snapshot()({"point": [1, 2]}) == {"neighbors": []}
     for at in range(0, 9000, 1500):
         handle.update(Records(at, {"data": points[at : at + 1500]}))
