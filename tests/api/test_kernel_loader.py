@@ -121,6 +121,12 @@ def test_code_for_another_processor_or_compiler_is_not_run(warm, change):
     assert run(warm, f"{change}\n{SIMPLE}") == [[0, 1], True]
 
 
+def test_code_for_any_processor_runs_on_another_one_as_in_the_image(warm):
+    image = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    elsewhere = "from llvmlite import binding; binding.get_host_cpu_name = lambda: 'other'\n"
+    assert [run(warm, start + SIMPLE, **image) for start in ("", elsewhere)] == [[[0, 1], True], [[0, 1], False]]
+
+
 def test_code_from_other_sources_is_not_run(warm):
     (warm / "mine.py").write_text(KERNELS.replace("values[0], values[1]", "values[2], values[3] "))
     assert run(warm, SIMPLE) == [[2, 3], True]
