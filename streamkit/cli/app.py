@@ -4,6 +4,8 @@ import atexit
 import gc
 import os
 import sys
+import threading
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -41,6 +43,8 @@ def _options(
 def main() -> None:
     handle_interrupts()
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Looking for them reads every installed package's metadata.
+    # NumPy's BLAS threads would spin for a tenth of a second after they start and after each job. Now it is 2²² cycles.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     # Imports and results make many objects but few reference cycles, and a small run ends before the first collection.
     gc.set_threshold(500_000)
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
@@ -49,8 +53,22 @@ def main() -> None:
     atexit.register(gc.freeze)  # The collection at exit would take longer than a small run.
     try:
         app()
+    except SystemExit as end:
+        if not end.code and not sys.getprofile():  # A profiler has yet to print what it found.
+            _exit_at_once()
+        raise
     except (Exception, BaseExceptionGroup) as error:
         sys.exit(_report(error))
+
+
+def _exit_at_once() -> None:
+    """Ends as Python would, but without freeing each object of each module, which takes a twentieth of a short run."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    with suppress(OSError, ValueError):  # If output cannot be written, Python's own exit says so.
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(0)
 
 
 def _report(error: BaseException) -> int:

@@ -24,3 +24,18 @@ def test_a_plugins_command_is_loaded_only_when_it_is_wanted(folder):
     assert "'broken' of streamkit_polite is left out" in listing.stderr
     assert "'run' of streamkit_polite is left out: another command has that name" in listing.stderr
     assert folder.streamkit("run", "--help", env=env).stderr == ""
+
+
+LINGERING = """
+import atexit, threading
+
+def greet(name: str) -> None:
+    atexit.register(print, "at exit", end="")
+    threading.Timer(0.1, print, ["on a thread"]).start()
+"""
+
+
+def test_a_command_ends_only_after_its_threads_and_exit_functions(folder):
+    env = put_plugin(folder, "polite", LINGERING) | {"PYTHONUNBUFFERED": ""}
+    folder.write("site/streamkit_polite-1.0.dist-info/entry_points.txt", COMMANDS)
+    assert folder.streamkit("greet", "you", env=env).stdout == "on a thread\nat exit"
