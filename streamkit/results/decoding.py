@@ -60,6 +60,7 @@ class Decoder:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._cells: dict[tuple[str, bytes], dict[str, Cell]] = {}
+        self._left_out: set[str] = set()
 
     def records(self, items: Iterable[Item]) -> Iterator[OutputRecord]:
         """The records in some items. The flat rows of one result are joined, and so are its chunks."""
@@ -68,8 +69,9 @@ class Decoder:
         name, number = "", 0
         try:
             for name, number, item in items:
-                found = _half_written(f"{name}:{number}", flat=bool(rows)) if item is None else _parsed(item)
-                if isinstance(found, _Message):
+                if item is None:
+                    self._leave_out(f"{name}:{number}", flat=bool(rows))
+                elif isinstance(found := _parsed(item), _Message):
                     if whole := (_joined(found, chunks) if found.chunk else found):
                         yield _checked(whole)
                 elif found is not None and found["item"]:
@@ -134,6 +136,16 @@ class Decoder:
                 self._cells[known] = declared.flat_columns(settings)
         return self._cells[known]
 
+    def _leave_out(self, place: str, *, flat: bool) -> None:
+        """Passes over a half-written line, but not a flat row, since the rows before it may be of its result."""
+        if flat:
+            raise UsageError(
+                f"{place}: the last row is half written, so a result may be cut; try again while the pipeline runs"
+            )
+        if place not in self._left_out:
+            self._left_out.add(place)
+            log.warning("%s: the last line is half written, and is left out", place)
+
     def _unflattened(self, record: OutputRecord, rows: list[Row], strict: bool) -> Result:
         kind = self.kind(record)
         if record.kind == "row" and len(rows) == 1 and not kind.defines("flatten"):
@@ -146,16 +158,6 @@ class Decoder:
             raise UsageError(
                 f"results of the type {kind.name} cannot be read back from a flat table; write them as JSON Lines"
             ) from None
-
-
-def _half_written(place: str, *, flat: bool) -> Row | None:
-    """Leaves a half-written line out. A flat row cannot be left out, since those before it may be of its result."""
-    if flat:
-        raise UsageError(
-            f"{place}: the last row is half written, so a result may be incomplete; try again while the pipeline runs"
-        )
-    log.warning("%s: the last line is half written, and is left out", place)
-    return None
 
 
 def _parsed(item: bytes | Row) -> _Message | Row | None:

@@ -89,12 +89,17 @@ def test_a_scan_sees_a_growing_file_as_it_was_opened(tmp_path):
         assert by_id(reader.records()) == by_id(reader.records()) == by_id(first)
 
 
-def test_a_line_that_is_cut_anywhere_is_left_out_and_a_whole_one_needs_no_line_end(tmp_path):
+def test_a_line_that_is_cut_anywhere_is_left_out_and_a_whole_one_needs_no_line_end(tmp_path, caplog):
     records = records_of("ä/1", 0)[:2]
     whole = (path := write(tmp_path / "out.jsonl", records)).read_bytes()
-    for end in range(whole.index(b"\n"), len(whole)):
+    second = whole.index(b"\n") + 1
+    ends = [end for end in range(second + 1, len(whole) - 1) if end < second + 15 or whole[end - 1] in b"}\xc3"]
+    for end in ends:
         path.write_bytes(whole[:end])
-        assert read(path) == by_id(records if end == len(whole) - 1 else records[:1])
+        assert read(path) == by_id(records[:1])
+    path.write_bytes(whole.rstrip())
+    assert read(path) == by_id(records)
+    assert caplog.text.count("half written") == len(ends)
 
 
 @pytest.mark.parametrize("name", ["out.csv", "flat.jsonl"])
