@@ -39,9 +39,12 @@ def run(
         else:
             import anyio
 
+            from streamkit.cli.allocator import reuse_freed_memory
             from streamkit.runtime.service import serve
             from streamkit.web import logs
 
+            if drain:  # It works through a backlog in large batches, as a bounded run does.
+                reuse_freed_memory()
             logs.set_up(pipeline)
             accept_sigint()
             anyio.run(partial(serve, pipeline, drain=drain, skip_gap=skip_gap))

@@ -59,14 +59,16 @@ class TopicDecoder:
         table = self._decoder.table(values, offsets, faults)
         if table.malformed and self._plain_json:
             table = _with_hints(table, messages, offsets)
-        rows = np.searchsorted(offsets, np.asarray(table.lines))
-        stamps, added = messages.timestamps[rows], {}
+        stamps, added = messages.timestamps, {}
+        if not np.array_equal(lines := np.asarray(table.lines), offsets):  # Some message gave no record, or several.
+            rows = np.searchsorted(offsets, lines)
+            stamps, keys = stamps[rows], keys.take(rows)
         if KAFKA_KEY in self._added:
-            added[KAFKA_KEY] = keys.take(rows)
+            added[KAFKA_KEY] = keys
         if KAFKA_TIMESTAMP in self._added:
             added[KAFKA_TIMESTAMP] = pa.array(stamps, mask=stamps < 0).view(pa.timestamp("ms", "UTC"))
         if KAFKA_TOPIC in self._added:
-            added[KAFKA_TOPIC] = pa.repeat(self._topic, len(rows))
+            added[KAFKA_TOPIC] = pa.repeat(self._topic, len(stamps))
         written = np.where(stamps < 0, -1, np.minimum(stamps, 2**62 // _MILLISECOND) * _MILLISECOND)
         return replace(table, columns={**table.columns, **added}), written
 
