@@ -6,18 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamkit.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN
 from streamkit.distances.native import Array, entry
 from streamkit_neighbors.forest import Known, first_edges, join, linkage, number_by_first, ready_searchers, start_round
 from streamkit_neighbors.hierarchy import select_clusters
 from streamkit_neighbors.index import Index
 from streamkit_neighbors.queries import ABSENT, QueryBatch, counting, nearest
-from streamkit_neighbors.space import Space, exact, reduced, runnable
+from streamkit_neighbors.space import SHRINK, TINY, Space, exact, reduced, runnable
 from streamkit_neighbors.store import embedded
 from streamkit_neighbors.tree.layout import Outline, find_representatives, label_subtrees, outline_of, weigh_subtrees
 
 _SLACK = 3.0
 _KNOWN, _MOST_KNOWN = 6, 16
 """Each point finds this many nearest, itself among them, before Borůvka's rounds. They settle the first few rounds."""
+_SCOUTED = 32
+"""One scout serves this many searchers that follow each other in the tree."""
+_NORMS = (EUCLIDEAN, MANHATTAN, CHEBYSHEV)
+"""The metrics whose rounding errors are relative, so that `SHRINK` covers them in the triangle inequality."""
 _ANSWERS_AT_ONCE = 2**22
 _NO_CORES = np.empty(0)
 
@@ -240,7 +245,10 @@ class Analyst:
         while len(active):
             start_round(batch, ascending, float(radius), known)
             ready_searchers(batch, ascending, float(radius), is_searcher := np.zeros(self.count, bool))
-            self._answer_labelled(batch, active.compress(is_searcher.take(active)))
+            searchers = active.compress(is_searcher.take(active))
+            if radius == math.inf and len(searchers) > self.count // 4 and self.index.space in _NORMS:
+                self._raise_floors(batch, searchers)
+            self._answer_labelled(batch, searchers)
             count = first_edges(batch, ascending, edges, lengths)
             joined = join(labels, edges[:count])
             rounds.append((edges[:count].compress(joined, axis=0), lengths[:count].compress(joined)))
@@ -249,6 +257,18 @@ class Analyst:
             if not count or (labels[ascending] == labels[ascending[0]]).all():
                 break
         return rounds
+
+    def _raise_floors(self, batch: QueryBatch, searchers: Array) -> None:
+        """Lets a few scouts find their nearest outsiders, which spares most searches from deep within a component.
+
+        By the triangle inequality, an outsider is nearer to a scout's neighbour by at most their distance.
+        """
+        labels, scouted = batch.labels, nearest(self.points, 1)._replace(labels=batch.labels, own=batch.labels)
+        self._answer_labelled(scouted, searchers[::_SCOUTED].copy())
+        scouts, apart = searchers[::_SCOUTED].repeat(_SCOUTED)[: len(searchers)], np.empty(len(searchers))
+        _measure(self.index.space, self.points, searchers, self.points, scouts, apart)
+        floors = np.where(labels[scouts] == labels[searchers], scouted.distances[scouts] * SHRINK - apart - TINY, 0)
+        batch.floors[searchers] = np.maximum(batch.floors[searchers], floors)
 
 
 @entry

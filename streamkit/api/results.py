@@ -1,5 +1,6 @@
 """What a summarizer gives (summaries with certificates, rows, and its state), and what a sink gets."""
 
+import gc
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -158,9 +159,14 @@ class RowColumns:
     @cached_property
     def results(self) -> list[Result]:
         """The result of each row. NumPy's numbers and arrays among the objects become Python's."""
-        structs = as_structs(self.columns, 0, len(self))
-        results: list[Result] = msgspec.to_builtins(structs, builtin_types=[bytes], enc_hook=lambda own: own.tolist())
-        return results
+        was_collecting = gc.isenabled()
+        gc.disable()  # These are thousands of containers without a cycle. Collecting meanwhile would triple their cost.
+        try:
+            structs = as_structs(self.columns, 0, len(self))
+            return list(msgspec.to_builtins(structs, builtin_types=[bytes], enc_hook=lambda own: own.tolist()))
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def as_structs(columns: Mapping[str, NDArray[Any] | ItemLists], start: int, stop: int) -> list[Any]:
