@@ -37,5 +37,5 @@ def streamkit_warm_ups() -> list[Any]:
         {"type": "k-median"},
     ]
     summaries = [kind | {"k": 4, "point": point, "metric": metric} for kind in kinds for point, metric in spaces]
-    many = {"type": "k-center", "k": 300, "point": ["x", "y"]}
-    return [*summaries, many, {"type": "k-median", "k": 100, "point": ["x", "y"], "certify": "tight"}, float32_points]
+    many = [{"type": "k-center", "k": 300, "point": p, "cost": "x", "budget": 3} for p in (["x", "y"], "vector")]
+    return [*summaries, *many, {"type": "k-median", "k": 100, "point": ["x", "y"], "certify": "tight"}, float32_points]

@@ -15,17 +15,18 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from streamkit.api import kernel
-from streamkit.distances import ANGULAR, EUCLIDEAN
+from streamkit.distances import ANGULAR, EUCLIDEAN, MANHATTAN
 from streamkit.distances.kernels import UNDERFLOW, distance, squared
 from streamkit.distances.native import compile_by_types
-from streamkit.distances.simd import broadcast, claim, load, total, widened
+from streamkit.distances.simd import broadcast, claim, load, total, total_difference, widened
 from streamkit_clustering.arrays import FLOAT32_ERROR, Floats, Integers
 
 Oracle = Any
 """The `id` of a Python function of two indexes, or a tuple for a bundled metric.
 
 The tuple has the metric's code, the embedded points, their float32 copy, the squared length of each row of that copy,
-and the factor by which the copy was scaled. The copy has no columns where it is not used.
+and the factor by which the copy was scaled. Where the copy is not used, it has no columns, or the tuple ends before it.
+Kernels then compile without the code for float32.
 """
 
 LANES = 32
@@ -76,19 +77,31 @@ _call = intrinsic(_call_python)
 def _choose(oracle: Any, i: Any, j: Any) -> Any:
     if isinstance(oracle, types.Integer):
         return lambda oracle, i, j: _call(oracle, i, j)
-    return _measure_bundled
+    if len(oracle) == 2:
+        return lambda oracle, i, j: _measure_points(oracle[0], oracle[1], i, j)
+    return lambda oracle, i, j: (
+        _measure_float32(oracle, i, j) if oracle[2].shape[1] else _measure_points(oracle[0], oracle[1], i, j)
+    )
 
 
 compile_by_types(measure, _choose)
 
 
-def _measure_bundled(oracle: Oracle, i: int, j: int) -> float:
-    """Only the commonest case is copied into each caller. Copies of all cases would double the time to compile."""
-    if oracle[0] == EUCLIDEAN and not oracle[2].shape[1]:
-        square = squared(oracle[1], i, oracle[1], j)
+@kernel(_nrt=False, forceinline=True)
+def _measure_points(code: int, points: Floats, i: int, j: int) -> float:
+    """Only the commonest cases are copied into each caller. Copies of all would double the time to compile."""
+    if code == MANHATTAN:
+        return total_difference(points, i, points, j)
+    if code == EUCLIDEAN:
+        square = squared(points, i, points, j)
         if square > UNDERFLOW:
             return math.sqrt(square)
-    return _measure_any(oracle, i, j)
+    return _measure_float64(code, points, i, j)
+
+
+@kernel(_nrt=False)
+def _measure_float64(code: int, points: Floats, i: int, j: int) -> float:
+    return distance(code, points, i, points, j)
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -101,21 +114,21 @@ def _angle(versine: float) -> float:
 
 
 @kernel(_nrt=False)
-def _measure_any(oracle: Oracle, i: int, j: int) -> float:
-    """Uses the float32 copy, unless the points are close for their length, or nearly opposite (`docs/theorems.md`)."""
+def _measure_float32(oracle: Oracle, i: int, j: int) -> float:
+    """Falls back to float64 for points that are close for their length, or nearly opposite. See `docs/theorems.md`."""
     code, points, copy, lengths, scale = oracle
     width, sums = copy.shape[1], broadcast(np.float32(0), LANES)
     for c in range(0, width, LANES):
         differences = load(copy, i * width + c, LANES) - load(copy, j * width + c, LANES)
         sums = sums + differences * differences
-    square = np.float64(total(sums)) if width else 0.0
-    if width and square > (lengths[np.uint64(i)] + lengths[np.uint64(j)]) * 2.0**-12 + 1e-20:
+    square = np.float64(total(sums))
+    if square > (lengths[np.uint64(i)] + lengths[np.uint64(j)]) * 2.0**-12 + 1e-20:
         if code != ANGULAR:
             return float(math.sqrt(square) / scale)
         versine = square * (0.5 / (scale * scale))
         if versine < 1.8:
             return _angle(versine) if versine <= 1 else math.pi - _angle(2 - versine)
-    return distance(code, points, i, points, j)
+    return _measure_float64(code, points, i, j)
 
 
 @kernel(_nrt=False)

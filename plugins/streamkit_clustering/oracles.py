@@ -38,7 +38,8 @@ class CompiledOracle:
             measure.fill_copy(points, center, scale, self._copy, lengths)
         else:
             self._copy, lengths, scale = _NO_PRODUCTS, np.empty(0), 1.0
-        self.oracle = (code, points, self._copy, lengths, scale)
+        self._whole = (code, points, self._copy, lengths, scale)
+        self.oracle = self._whole if self.error else (code, points)
         self._count, self._width = count, width
 
     def assign(self, points: Integers, sites: Integers, first: int, owners: Integers, distances: Floats) -> None:
@@ -51,7 +52,7 @@ class CompiledOracle:
         found = [
             [
                 column.copy()
-                for column in measure.pairs_within(self.oracle, points[part], self._count, dots, radii[part])
+                for column in measure.pairs_within(self._whole, points[part], self._count, dots, radii[part])
             ]
             for part, dots in self._products(points, self._copy, self._count)
         ]
@@ -61,7 +62,7 @@ class CompiledOracle:
     def table(self) -> Floats:
         """The distances between all pairs."""
         table = np.zeros((self._count, self._count))
-        spread(table.size * (2 + self._width / 32), lambda cursor: measure.fill_table(self.oracle, table, cursor))
+        spread(table.size * (2 + self._width / 32), lambda cursor: measure.fill_table(self._whole, table, cursor))
         return table
 
     def _products(self, points: Integers, sites: NDArray[Any], count: int = 0) -> Iterator[tuple[slice, NDArray[Any]]]:

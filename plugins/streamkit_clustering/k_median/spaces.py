@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 _WORTH_A_THREAD = 2**16
 """A block with at least so many coordinates is searched on two threads."""
+_SMALL_TABLE = 512
+"""A table of so few points needs neither threads nor a kernel of its own, which would have to be compiled."""
 _BATCH = 256
 """So many high-dimensional points meet the open facilities in one matrix product."""
 
@@ -156,9 +158,9 @@ class _CompiledSpace(Space):
         return lambda: job() if started.cancel() else started.result()  # on a busy machine it may not have begun
 
     def table(self, points: Points) -> Floats:
-        return (
-            CompiledOracle(self._code, points).table() if self.error(points) else self.metric.pairwise(points, points)
-        )
+        if len(points) <= _SMALL_TABLE and not self.error(points):
+            return self.metric.pairwise(points, points)
+        return CompiledOracle(self._code, points).table()
 
     def open_in_order(
         self, points: Points, order: Integers, limits: Floats, most: int
