@@ -10,7 +10,7 @@ from streamkit.api import StreamkitError
 from streamkit.config.load import build
 from streamkit.connectors.files import parquet_folder
 from streamkit.connectors.files.follow import source as followed_files
-from streamkit.connectors.kafka import client
+from streamkit.connectors.kafka import backpressure, client, repartition
 from streamkit.engine import engine
 from streamkit.registry import Registry
 from streamkit.runtime import commit_policy
@@ -83,6 +83,9 @@ class World:
                 patch.setattr(engine, "OUTPUT_RESULTS", 64)
                 patch.setattr(commit_policy, "_OUTPUT_BYTES", (1, 1))
                 patch.setattr(commit_policy, "_LEAST_OUTPUT_BYTES", 1)
+                patch.setattr(repartition, "_PARCELS_UNCHECKED", 1)  # Forwarders then wait for their tasks.
+                patch.setattr(backpressure, "CHANNEL_BYTES", 8 << 20)
+                patch.setattr(backpressure, "DEADLOCK_SECONDS", 5)
             for fail in (storage.fail_files, storage.fail_sqlite, storage.fail_postgres):
                 fail(patch)
             self._machine.run(self._main, patch)
