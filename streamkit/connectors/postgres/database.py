@@ -14,7 +14,7 @@ import psycopg
 from anyio.to_thread import run_sync
 from psycopg.conninfo import conninfo_to_dict
 
-from streamkit.api import StreamkitError, UsageError
+from streamkit.api import StreamkitError, TaskLostError, UsageError
 from streamkit.connectors.postgres.settings import URL_HELP, PostgresSettings
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,10 @@ _REFUSAL = re.compile(
     r"|certificate|does not support SSL|invalid .*(value|number)"
 )
 """The client gives no SQLSTATE for a failure to connect, so one that waiting cannot mend is known by its words."""
+
+
+class _InterruptedReadError(StreamkitError, TaskLostError):
+    """An outage has cut a read short. A command fails with it, and a task that was reading its sink begins again."""
 
 
 def lock_key(*names: object) -> int:
@@ -112,7 +116,8 @@ class Database:
             with self._transaction() as connection:
                 yield connection
         except psycopg.Error as error:
-            raise self._failure(error) from None
+            failure = self._failure(error)
+            raise (_InterruptedReadError(str(failure)) if _is_transient(error) else failure) from None
 
     async def _retried(self, work: Callable[[Connection], T], turns: anyio.CapacityLimiter | None = None) -> T:
         """Each attempt takes a turn of its own, since it may be waiting for what another transaction is to do."""
