@@ -31,11 +31,12 @@ def _registry():
     from streamkit.connectors.files import connector as files
     from streamkit.connectors.kafka import connector as kafka
     from streamkit.connectors.postgres import connector as postgres
+    from streamkit.formats import hooks as formats
     from streamkit_archive import hooks as archive
     from streamkit_histograms import hooks as histograms
 
     registry = Registry()
-    for plugin in (files, kafka, postgres, archive, histograms, toys):
+    for plugin in (formats, files, kafka, postgres, archive, histograms, toys):
         registry.add(plugin, "streamkit-summaries")
     return registry
 
@@ -146,4 +147,5 @@ def _is_expected(message, process):
         (process.stopped and "stopped before the source was drained" in message)
         or (process.disk_was_full and ("No space left" in message or "disk is full" in message))
         or (process.drain and "cannot reach" in message)  # Only a service waits for a server that has never answered.
+        or (process.drain and "could use none of the first" in message)  # It came before the first good record.
     )
