@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import threading
@@ -50,7 +51,7 @@ def main() -> None:
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     # A reading thread takes the GIL back after each of its many calls into Arrow, and by default waits 5 ms for it.
     sys.setswitchinterval(0.0005)
-    atexit.register(gc.freeze)  # The collection at exit would take longer than a small run.
+    atexit.register(_skip_last_collection)
     try:
         app()
     except SystemExit as end:
@@ -59,6 +60,15 @@ def main() -> None:
         raise
     except (Exception, BaseExceptionGroup) as error:
         sys.exit(_report(error))
+
+
+def _skip_last_collection() -> None:
+    """The collection at exit would take longer than a small run. It would also flush the files that are left open."""
+    writers = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+    for file in [each for each in gc.get_objects() if type(each) in writers]:
+        with suppress(OSError, ValueError):  # The file may be closed, and Python too passes over failures here.
+            file.flush()
+    gc.freeze()
 
 
 def _exit_at_once() -> None:

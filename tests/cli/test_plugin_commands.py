@@ -29,13 +29,17 @@ def test_a_plugins_command_is_loaded_only_when_it_is_wanted(folder):
 LINGERING = """
 import atexit, threading
 
+left_open = open("greeted.txt", "w")
+
 def greet(name: str) -> None:
+    left_open.write(name)
     atexit.register(print, "at exit", end="")
     threading.Timer(0.1, print, ["on a thread"]).start()
 """
 
 
-def test_a_command_ends_only_after_its_threads_and_exit_functions(folder):
+def test_a_command_ends_only_after_its_threads_exit_functions_and_open_files(folder):
     env = put_plugin(folder, "polite", LINGERING) | {"PYTHONUNBUFFERED": ""}
     folder.write("site/streamkit_polite-1.0.dist-info/entry_points.txt", COMMANDS)
     assert folder.streamkit("greet", "you", env=env).stdout == "on a thread\nat exit"
+    assert (folder.path / "greeted.txt").read_text() == "you"
