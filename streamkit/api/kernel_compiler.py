@@ -118,6 +118,9 @@ def _without_collections() -> Iterator[None]:
 class Compiler(compiler.Compiler):  # type: ignore[misc]
     """Compiles a function, and all that it calls, into lazy libraries. numba holds a global lock meanwhile."""
 
+    _flags: Any = None
+    """The flags that are hidden. There are none where numba compiles a function again without its `objmode` blocks."""
+
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         # numba compiles its own functions anew for each set of flags that a caller has on entry. These flags do not
         # concern callees, so they are hidden until `define_pipelines`.
@@ -137,7 +140,7 @@ class Compiler(compiler.Compiler):  # type: ignore[misc]
             return super().compile_extra(function)
 
     def define_pipelines(self) -> Any:
-        self.state.flags = self._flags
+        self.state.flags = self._flags or self.state.flags
         return super().define_pipelines()
 
 

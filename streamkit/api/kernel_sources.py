@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 _IMPORT = re.compile(r"^[ \t]*(?:from +(\.*)([\w.]*) +)?import +(\([^)]*\)|(?:.*\\\n)*.*)", re.MULTILINE)
 _STREAMKIT = Path(__file__).parents[1]
 
+_defined: set[tuple[Path, str]] = set()
+"""The file and the name of each kernel so far."""
+
 
 class Sources(NamedTuple):
     """A kernel's module, and all that it imports from its own package or from streamkit, however indirectly."""
@@ -29,8 +32,14 @@ class _Module(NamedTuple):
     imports_numba: bool
 
 
+@cache
 def sources_of(function: Callable[..., Any]) -> Sources:
+    """The sources as they were when the function was made a kernel, whatever has become of the files since."""
     file = Path(function.__code__.co_filename)
+    if (file, function.__qualname__) in _defined:  # Its module was run again, as a notebook does after an edit.
+        for forget in (_defined.clear, _sources.cache_clear, _module.cache_clear):
+            forget()
+    _defined.add((file, function.__qualname__))
     top = sys.modules.get(function.__module__.partition(".")[0])
     return _sources(file, Path(next(iter(getattr(top, "__path__", ())), file)))
 
@@ -52,7 +61,7 @@ def _module(file: Path, package: Path) -> _Module:
     """Reads a file's import statements. `streamkit.api` is left out of what they name, as it holds no kernel."""
     content, files, imports_numba = file.read_bytes(), set(), False
     for dots, module, names in _IMPORT.findall(content.decode("utf-8", "replace").replace("\r\n", "\n")):
-        for name in re.findall(r"[\w.]+", re.sub(r"#.*|\bas +\w+", "", names)):
+        for name in re.findall(r"[\w.*]+", re.sub(r"#.*|\bas +\w+", "", names)):
             parts = f"{module}.{name}".strip(".").split(".")
             imports_numba |= parts[0] == "numba"
             roots = (

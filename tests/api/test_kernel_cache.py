@@ -22,6 +22,15 @@ def test_a_kernel_is_compiled_again_only_when_a_file_that_it_imports_changes(tmp
     assert result_and_compilations() == ["101", "1"]
 
 
+def test_a_kernel_is_compiled_again_when_a_constant_that_came_with_a_star_changes(tmp_path):
+    (package := tmp_path / "mine").mkdir()
+    (package / "__init__.py").write_text("from .constants import *\n" + CALLEE.format("STEP"))
+    for step in (1, 100):
+        (package / "constants.py").write_text(f"STEP = {step}\n")
+        program = "from mine import step; print(step(0))"
+        assert int(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)) == step
+
+
 def test_a_kernel_is_compiled_again_when_the_class_of_its_argument_was_renamed(tmp_path):
     (package := tmp_path / "mine").mkdir()
     (package / "__init__.py").write_text("from streamkit.api import kernel\n@kernel\ndef run(x):\n    return x.a\n")

@@ -61,3 +61,14 @@ def test_numbas_own_functions_share_code_with_kernels():
     own = numba.njit(lambda size: sevens(size)[0] + np.full(size, 1)[0])
     assert uncached(lambda size: own(size) + 1)(2) == 9
     assert own(3) == 8
+
+
+@kernel(cache=False, nogil=False)
+def bits_with_sign(n):
+    with numba.objmode(count="int64"):
+        count = n.bit_length()
+    return count + 1
+
+
+def test_a_kernel_and_a_callee_can_step_out_into_python():
+    assert (kernel(cache=False, nogil=False)(lambda n: bits_with_sign(n) + 1)(8), bits_with_sign(8)) == (6, 5)

@@ -141,3 +141,14 @@ def test_damaged_code_is_replaced(warm):
 
 def test_a_kernel_can_be_typed_at_a_prompt(warm):
     assert run(warm, "show(kernel(lambda x: x + 1)(1))") == [2, True]
+
+
+def test_a_module_that_is_edited_and_reloaded_runs_its_new_code(warm):
+    program = """
+import importlib, pathlib, mine
+file = pathlib.Path(mine.__file__)
+file.write_text(file.read_text().replace("values[0], values[1]", "values[2], values[3] "))
+importlib.reload(mine)
+show(mine.first(np.arange(4)), first(np.arange(4.0)), mine.first(np.arange(4.0)))
+"""
+    assert run(warm, program)[:3] == [[2, 3], [0, 1], [2, 3]]
