@@ -103,8 +103,8 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 @contextmanager
 def _without_collections() -> Iterator[None]:
     """The compiler makes millions of objects, and few of them become garbage."""
-    collecting = gc.isenabled()
-    gc.disable()
+    if collecting := gc.isenabled():  # Otherwise another thread may be about to switch it on again.
+        gc.disable()
     try:
         yield
     finally:

@@ -159,8 +159,9 @@ class RowColumns:
     @cached_property
     def results(self) -> list[Result]:
         """The result of each row. NumPy's numbers and arrays among the objects become Python's."""
-        was_collecting = gc.isenabled()
-        gc.disable()  # These are thousands of containers without a cycle. Collecting meanwhile would triple their cost.
+        # These are thousands of containers without a cycle. Collecting meanwhile would triple their cost.
+        if was_collecting := gc.isenabled():  # Otherwise another thread may be about to switch it on again.
+            gc.disable()
         try:
             structs = as_structs(self.columns, 0, len(self))
             return list(msgspec.to_builtins(structs, builtin_types=[bytes], enc_hook=lambda own: own.tolist()))

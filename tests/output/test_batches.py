@@ -1,3 +1,4 @@
+import gc
 import json
 import pickle
 from dataclasses import replace
@@ -149,3 +150,11 @@ def test_faulty_rows_in_columns_are_refused(change):
     sound = validated_row_columns(RowColumns(np.array([4, 9]), {"v": np.ones(2)}))
     with pytest.raises(ContractError):
         validated_row_columns(replace(sound, **change))
+
+
+def test_two_threads_that_make_rows_leave_the_collector_on(monkeypatch):
+    """The other thread has paused the collector when this one looks, and has finished right after."""
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "isenabled", lambda: False)
+        assert RowColumns(np.arange(1), {"a": np.ones(1)}).results == [{"a": 1}]
+    assert gc.isenabled()
