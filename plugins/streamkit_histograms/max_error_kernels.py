@@ -43,7 +43,7 @@ def rounded_spread(low: float, high: float, direction: float) -> float:
     return error
 
 
-@kernel(fastmath={"nnan", "nsz"})  # only comparisons of finite numbers, which these flags let run as vectors
+@kernel(fastmath={"nnan", "nsz"})  # These flags are safe, since this kernel only compares finite numbers.
 def build_tree(lows: Floats, highs: Floats) -> Floats:
     """Row 1 has the extremes of all pieces, and rows 2i and 2i + 1 those of the halves of row i."""
     whole, leaves = len(lows) // LEAF, 1

@@ -27,7 +27,7 @@ _ROUNDING = 2.0**-50
 _SMALLEST = 2e-323
 
 
-@kernel
+@kernel(_nrt=False)
 def _lost(a: float, b: float) -> float:
     """The true `a - b` less the computed one (Knuth's two-sum)."""
     difference = a - b
@@ -35,7 +35,7 @@ def _lost(a: float, b: float) -> float:
     return (a - (difference + seen)) + (seen - b)
 
 
-@kernel
+@kernel(_nrt=False)
 def _exact_product(a: float, b: float) -> bool:
     """Whether `a * b` is not rounded (Dekker's product)."""
     a_high, b_high = a * 134217729.0, b * 134217729.0
@@ -45,13 +45,13 @@ def _exact_product(a: float, b: float) -> bool:
     return a == 0 or b == 0 or (lost == 0 and abs(a * b) > 1e-270)
 
 
-@kernel
+@kernel(_nrt=False)
 def _above(a: float, b: float) -> float:
     """`a - b`, rounded up."""
     return np.nextafter(a - b, np.inf) if _lost(a, b) > 0 else a - b
 
 
-@kernel
+@kernel(_nrt=False)
 def _miss(x: float, y: float, value: float, slope: float, blur: float) -> float:
     """At least how far `y` lies above the line, both in truth and as doubles compute it."""
     rise = slope * x
@@ -61,7 +61,7 @@ def _miss(x: float, y: float, value: float, slope: float, blur: float) -> float:
     return (y - fitted) + _ROUNDING * (abs(y) + abs(value) + abs(rise)) + _SMALLEST
 
 
-@kernel
+@kernel(_nrt=False)
 def _bulge(hull: Floats, a: int, b: int, x: float, y: float, bulge: float) -> tuple[float, bool]:
     """The bulge of an edge from vertex `a` to (x, y) that skips vertex `b`, and whether `b` is surely above it."""
     run, rise = hull[b, _X] - hull[a, _X], hull[b, _Y] - hull[a, _Y]
@@ -79,7 +79,7 @@ def _bulge(hull: Floats, a: int, b: int, x: float, y: float, bulge: float) -> tu
     return bulge + height if height < np.inf else np.inf, left - right > doubt
 
 
-@kernel
+@kernel(_nrt=False)
 def _extend(hull: Floats, size: int, x: float, y: float) -> int:
     """Adds a record to the hull of `size` vertices, and returns its new size."""
     bulge = 0.0
@@ -97,7 +97,7 @@ def _extend(hull: Floats, size: int, x: float, y: float) -> int:
     return size + 1
 
 
-@kernel
+@kernel(_nrt=False)
 def _thin(hull: Floats, size: int, tolerance: float) -> int:
     """Forgets the quarter of the vertices that matter least."""
     wanted, allowed = size - size // 4, max(tolerance * 1e-9, _SMALLEST)
@@ -115,7 +115,7 @@ def _thin(hull: Floats, size: int, tolerance: float) -> int:
     return size
 
 
-@kernel
+@kernel(_nrt=False)
 def _highest(hull: Floats, size: int, value: float, slope: float, blur: float) -> float:
     """At least how far any record under the hull lies above the line."""
     highest = 0.0
@@ -126,7 +126,7 @@ def _highest(hull: Floats, size: int, value: float, slope: float, blur: float) -
     return highest
 
 
-@kernel
+@kernel(_nrt=False)
 def _best_line(hulls: Floats, sizes: Integers, low: float, high: float, blur: float) -> tuple[float, float, float]:
     """The value, slope and error of the line with the least error. It is flat where that is as good."""
     middle = min(max(low / 2 + high / 2, low), high)
@@ -150,7 +150,7 @@ def _best_line(hulls: Floats, sizes: Integers, low: float, high: float, blur: fl
     return middle, 0.0, flat_error
 
 
-@kernel
+@kernel(_nrt=False)
 def settle(floats: Floats, hulls: Floats, sizes: Integers) -> None:
     """Gives a segment its best line."""
     value, slope, error = _best_line(hulls, sizes, floats[LOW], floats[HIGH], floats[BLUR])
@@ -158,7 +158,7 @@ def settle(floats: Floats, hulls: Floats, sizes: Integers) -> None:
         floats[VALUE], floats[SLOPE], floats[ERROR] = value, slope, error
 
 
-@kernel
+@kernel(_nrt=False)
 def _takes(floats: Floats, hulls: Floats, sizes: Integers, x: float, y: float, blur: float, tolerance: float) -> bool:
     """Adds a record to the segment if a line fits all. `hulls` has two more for a trial; `sizes` is 0 without lines."""
     low, high, blur = min(floats[LOW], y), max(floats[HIGH], y), max(floats[BLUR], blur)
@@ -182,7 +182,22 @@ def _takes(floats: Floats, hulls: Floats, sizes: Integers, x: float, y: float, b
     return True
 
 
-@kernel
+@kernel(_nrt=False)
+def _take_ordinary(integers: Integers, floats: Floats, values: Floats, times: Integers, start: int) -> int:
+    """Extends a flat segment over the records that bring no new extreme and no longer gap. Returns the next index."""
+    low, high, last, at = floats[LOW], floats[HIGH], integers[LAST_TIME], start
+    longest = np.uint64(integers[GAP_END] - integers[GAP_START])
+    while at < len(values) and low <= values[np.uint64(at)] <= high:
+        if len(times):
+            if np.uint64(times[at] - last) > longest:
+                break
+            last = times[at]
+        at += 1
+    integers[LAST], integers[LAST_TIME] = integers[LAST] + at - start, last
+    return at
+
+
+@kernel(_nrt=False)
 def advance(
     integers: Integers,
     floats: Floats,
@@ -197,8 +212,8 @@ def advance(
 
     Returns the row that is then open. `times` may be empty, and `hulls` have room for no vertex unless lines may slope.
     """
-    row, room = 0, hulls.shape[1]
-    for i in range(len(values)):
+    row, room, i = 0, hulls.shape[1], 0
+    while i < len(values):
         y, position = values[i], integers[row, LAST] + 1
         time = times[i] if len(times) else 0
         x, blur = float(position - integers[row, FIRST]), 0.0
@@ -207,9 +222,8 @@ def advance(
             x = float(nanos) / SECOND
             blur = _ROUNDING if nanos % np.uint64(5**9) or x > 2.0**32 else 0.0
         ended = position == 0 or np.uint64(time - integers[row, LAST_TIME]) > np.uint64(max_gap)
-        if not ended and not room and floats[row, LOW] <= y <= floats[row, HIGH]:
-            pass  # the usual case, in which nothing changes
-        elif ended or not _takes(floats[row], hulls, sizes, x, y, blur, tolerance):
+        inside = not room and floats[row, LOW] <= y <= floats[row, HIGH]
+        if ended or not (inside or _takes(floats[row], hulls, sizes, x, y, blur, tolerance)):
             if position:
                 settle(floats[row], hulls, sizes)
                 row += 1
@@ -231,6 +245,7 @@ def advance(
             sizes[side] = _extend(hulls[side], sizes[side], x, -y if side else y)
             if sizes[side] == room:
                 sizes[side] = _thin(hulls[side], room, tolerance)
+        i = i + 1 if room else _take_ordinary(integers[row], floats[row], values, times, i + 1)
     return row
 
 
