@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import threading
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -47,9 +48,16 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtestloop(session):
     """The quick tier skips a test as soon as it starts a process, be that a server, a browser or the command."""
+    start = subprocess.Popen.__init__
+
+    def skip(*arguments, **options):
+        if threading.current_thread() is threading.main_thread():  # On another thread, a skip would never arrive.
+            pytest.skip("it starts another process")
+        start(*arguments, **options)
+
     with pytest.MonkeyPatch.context() as patch:
         if session.config.option.quick and not session.config.pluginmanager.has_plugin("dsession"):
-            patch.setattr(subprocess.Popen, "__init__", lambda *_, **__: pytest.skip("it starts another process"))
+            patch.setattr(subprocess.Popen, "__init__", skip)
         return (yield)
 
 
