@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, get_args
 
@@ -29,6 +30,7 @@ from streamkit.api import (
     Table,
     ThresholdAlgorithm,
 )
+from streamkit.api.formats import Cells
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _PIPELINE_KEYS = ("type", "where", "overrides")
@@ -106,12 +108,19 @@ def validated_flat(rows: object) -> list[dict[str, Any]]:
 
 
 def validated_table(table: object) -> Table:
+    """The table with copies of its lists and NumPy arrays, which its reader may fill again before they are used."""
     if not isinstance(table, Table):
         raise ContractError(f"read() must yield Table objects, and this is {_kind_of(table)}")
     parts: list[Any] = [*table.columns.values(), *(part for part in (table.lines, table.texts) if part is not None)]
     if not all(isinstance(part, Sized) for part in parts) or len(set(map(len, parts))) > 1:
         raise ContractError("a Table's columns, lines and texts must be lists or arrays of one length")
-    return table
+    copies = {name: _copied(getattr(table, name)) for name in ("lines", "texts", "malformed", "indexes")}
+    columns = {name: _copied(cells) for name, cells in table.columns.items()}
+    return replace(table, columns=columns, cells=table.cells and Cells(*map(_copied, table.cells)), **copies)
+
+
+def _copied(cells: Any) -> Any:
+    return cells.copy() if isinstance(cells, list | np.ndarray) else cells
 
 
 def validated_summary(summary: object, method: str = "summary") -> Summary:

@@ -93,8 +93,10 @@ class _LazyKernel:
             raise AttributeError(name)
         return getattr(self._numba, name)
 
-    def __reduce__(self) -> str:
-        return self.py_func.__qualname__
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickle finds the kernel by its name if it has taken its function's place, and otherwise the function."""
+        name = self.py_func.__qualname__
+        return name if self.py_func.__globals__.get(name) is self else (type(self), (self.py_func, self._options))
 
 
 def _types_of(values: tuple[Any, ...]) -> tuple[Any, ...] | None:

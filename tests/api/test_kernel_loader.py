@@ -40,6 +40,11 @@ def waves(rows, limits):
         out[i] = wave(rows[i].x)
     return out, Extremes(limits.low - 1, limits.high + 1)
 
+def double(x):
+    return 2 * x
+
+quick_double = kernel(double)
+
 @kernel
 def factorial(n):
     return 1 if n < 2 else n * factorial(n - 1)
@@ -152,3 +157,8 @@ importlib.reload(mine)
 show(mine.first(np.arange(4)), first(np.arange(4.0)), mine.first(np.arange(4.0)))
 """
     assert run(warm, program)[:3] == [[2, 3], [0, 1], [2, 3]]
+
+
+def test_a_kernel_can_be_sent_to_another_process(compiled):
+    program = "import pickle; a, b = pickle.loads(pickle.dumps((first, quick_double))); show(a is first, b(4))"
+    assert run(compiled[0], program)[:2] == [True, 8]

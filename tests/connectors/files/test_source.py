@@ -128,6 +128,29 @@ def test_a_plugins_format_gets_unpacking_and_conversion_and_is_blamed_for_its_fa
         read(tmp_path, "t=1=2", "in.pairs")
 
 
+class Thrifty(Format):
+    """Lines such as `1 2.5`, of which each pair is read into the same list and array."""
+
+    name, suffixes = "thrifty", (".thrifty",)
+
+    def read(self, file, request):
+        times, values = [0, 0], np.zeros(2)
+        for number, line in enumerate(file):
+            times[number % 2], values[number % 2] = map(int, line.split())
+            if number % 2:
+                yield Table({"t": times, "v": values})
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+def test_a_plugins_format_may_fill_its_lists_and_arrays_again(tmp_path, monkeypatch, ahead):
+    registry = registry_of(Recorder)
+    registry.add(SimpleNamespace(streamkit_formats=hookimpl(lambda: [Thrifty()])), "thrifty-plugin")
+    monkeypatch.setattr(reading, "REGISTRY", registry)
+    monkeypatch.setattr(file_source, "BLOCK", 16 if ahead else 2**22)
+    found = read(tmp_path, "".join(f"{n} {n}\n" for n in range(40)), "in.thrifty", time="t", block=16)
+    assert [record[2:] for record in found.records] == [(n * SECOND, n) for n in range(40)]
+
+
 def test_the_pipelines_in_the_docs_are_valid(folder, monkeypatch):
     monkeypatch.setenv("REGISTRY_PASSWORD", "s3cret")
     pages = ((ROOT / "docs" / page).read_text() for page in ("input.md", "kafka-messages.md"))
