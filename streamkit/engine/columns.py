@@ -14,12 +14,6 @@ Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
-def ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> Integers:
-    """`range(start, start + size)` for each pair, one after the other."""
-    shifts: Integers = np.repeat(starts - (np.cumsum(sizes, dtype=np.int64) - sizes), sizes)
-    return shifts + np.arange(len(shifts))
-
-
 def offsets_of(sizes: NDArray[Any]) -> Integers:
     """Where each of some consecutive runs begins, and where the last one ends."""
     return np.concatenate(([0], np.cumsum(sizes, dtype=np.int64)))

@@ -14,7 +14,7 @@ from streamkit.api import Columns, ManySeries, OutputRecord, Query, Records, Row
 from streamkit.codec import seal, unseal
 from streamkit.engine import kernels
 from streamkit.engine.changelog import Changes
-from streamkit.engine.columns import Integers, Mask, alike, matrix_of, offsets_of, ranges
+from streamkit.engine.columns import Integers, Mask, alike, matrix_of, offsets_of
 from streamkit.engine.executor import Executor, Place, Proxy, awaited, plugin_error
 from streamkit.engine.layout import SUMMARIZER
 from streamkit.engine.plan import EnginePlan
@@ -22,6 +22,7 @@ from streamkit.engine.series import SeriesState
 from streamkit.engine.tables import Table
 from streamkit.engine.window_state import WindowState
 from streamkit.output import RecordBuilder
+from streamkit.output.columnar import ranges
 from streamkit.registry import Kind
 
 _POLICY = np.dtype([("block", "i8"), ("span", "i8"), ("prompt", "?"), ("shown", "?"), ("bulk", "?"), ("cut", "?")])

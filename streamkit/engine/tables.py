@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from streamkit.api import Columns, State
 from streamkit.engine import kernels
-from streamkit.engine.columns import Integers, harmonized, portions, ranges
+from streamkit.engine.columns import Integers, harmonized, portions
 from streamkit.engine.layout import NO_ROW
+from streamkit.output.columnar import ranges
 
 _OBJECT_BYTES = 120
 """About what Python needs for a text beyond its characters, with its place in an index."""

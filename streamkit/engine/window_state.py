@@ -6,12 +6,13 @@ import numpy as np
 
 from streamkit.api import Columns
 from streamkit.engine import kernels
-from streamkit.engine.columns import Integers, Mask, offsets_of, ranges
+from streamkit.engine.columns import Integers, Mask, offsets_of
 from streamkit.engine.keys import KeyedState
 from streamkit.engine.layout import NEVER, NO_ROW, PAGE, WINDOW
 from streamkit.engine.plan import EnginePlan
 from streamkit.engine.series import INDEX, MISSING, OFFSET, SPLIT, SeriesState
 from streamkit.engine.tables import IndexedTable, Table
+from streamkit.output.columnar import ranges
 
 _MOST_WAITING = 4096
 """A late part that is still receiving records keeps so many unsettled when room is made."""

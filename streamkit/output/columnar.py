@@ -41,7 +41,7 @@ def in_columns(records: Sequence[OutputRecord]) -> Iterator[tuple[Summaries | Ro
         yield columns, owners, [records[owner].content.index for owner in owners]
 
 
-def ranges(starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+def ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.int64]:
     """The `sizes[i]` integers from each `starts[i]` on, one range after another."""
-    shifts: NDArray[np.int64] = (starts - (sizes.cumsum() - sizes)).repeat(sizes)
+    shifts: NDArray[np.int64] = (starts - (sizes.cumsum(dtype=np.int64) - sizes)).repeat(sizes)
     return np.add(shifts, np.arange(len(shifts)), out=shifts)
