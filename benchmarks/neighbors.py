@@ -17,7 +17,7 @@ from benchmarks.embeddings import embeddings
 from benchmarks.harness import Figure, best_of, speed
 from streamkit.api import Records
 from streamkit.engine.executor import LocalProxy, awaited
-from streamkit.output import OutputPlan, RecordBuilder, ResultBatch, to_json
+from streamkit.output import OutputPlan, RecordBuilder, ResultBatch
 from streamkit.registry import installed
 from streamkit_neighbors import CoverTree, Deduplicator
 
@@ -93,14 +93,15 @@ def summarizer_rows(keep: int = 200_000) -> Iterator[Figure]:
     )
     plan = OutputPlan("benchmark", {"near": kind})
 
-    def in_a_pipeline(deliver: Callable[[ResultBatch], bytes]) -> Callable[[int, int], Any]:
-        """The calls that the engine makes: the rows are checked, and each becomes an output record with its id."""
+    def in_a_pipeline() -> Callable[[int, int], Any]:
+        """The calls that a pipeline makes: the rows are checked, get their ids, and are encoded as JSON Lines."""
         proxy, builder = LocalProxy(kind, settings, kind.start(settings)), RecordBuilder(plan)
 
         def step(start: int, stop: int) -> Any:
             rows = awaited(proxy.update(Records(start, {"data": points[start:stop]})) or ())
             records = builder.rows("near", None, None, None, None, True, rows)
-            return json.loads(deliver(ResultBatch(plan, "results", records)))["result"]
+            lines = ResultBatch(plan, "results", records).json_lines()
+            return json.loads(io.BytesIO(lines).readline())["result"]
 
         return step
 
@@ -127,19 +128,12 @@ def summarizer_rows(keep: int = 200_000) -> Iterator[Figure]:
                 tree.remove_point(old)
         return time.perf_counter() - start, np.sqrt(firsts)
 
-    def first_line(batch: ResultBatch) -> bytes:
-        return io.BytesIO(batch.json_lines()).readline()
-
     peers, expected = min((theirs() for _ in range(3)), key=itemgetter(0))
     work = f"The `neighbors` summarizer, `keep` {keep:,} in the plane, a step with its rows"
-    for name, start, bar, goal in (
-        (f"{work}, as a sink gets them", lambda: in_a_pipeline(lambda batch: to_json(batch.records[0])), 1.5, 5),
-        ("The same, with the rows encoded as JSON Lines", lambda: in_a_pipeline(first_line), None, None),
-        ("The same in the library, with a dict for each row and neighbour", in_the_library, None, None),
-    ):
+    for name, start in ((f"{work}, as JSON Lines", in_a_pipeline), (f"{work}, as the library's dicts", in_the_library)):
         mine, found = min((ours(start()) for _ in range(3)), key=itemgetter(0))
         np.testing.assert_allclose(found, expected, 1e-12)  # The first record of a step meets the same points in both.
-        yield speed(name, "flannrust's `DynamicKDTree`", mine / len(starts), peers / len(starts), bar, goal)
+        yield speed(name, "flannrust's `DynamicKDTree`", mine / len(starts), peers / len(starts), 1.5, 5)
 
 
 def dedup_rows(within: float = 0.1) -> Iterator[Figure]:
