@@ -42,6 +42,7 @@ class Engine:
     """Takes batches and ticks, and gives outputs and changed state.
 
     The same records and ticks give the same results, however they are batched and whenever the state is restored.
+    Only a little quiet time, which `changes` had no other reason to store, can be lost with a restart.
 
     `step`, `tick` and `drain` yield at least one output, each of bounded size. `changes` may be called between any
     two, since work that is left is part of the state: the next call goes on with it. After an exception, discard the
@@ -112,7 +113,7 @@ class Engine:
         yield self._take_output()
 
     def changes(self) -> Changes:
-        """The entries to write, or with `None` to delete, since the last call. Empty if only time has passed."""
+        """The entries to write, or with `None` to delete, since the last call. Mostly none if only time passed."""
         return self._state.changes()
 
     def state_bytes(self) -> int:

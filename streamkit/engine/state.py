@@ -17,6 +17,8 @@ from streamkit.output import RecordBuilder
 from streamkit.registry import Kind
 
 MANIFEST = "engine"
+_CLOCK_WRITES = 16
+"""While only time passes, the clocks are stored so often within `idle`, or restarts could keep a silent key open."""
 
 
 @dataclass(slots=True)
@@ -54,6 +56,7 @@ class EngineState:
         except (DamagedStateError, KeyError) as error:
             cause = f"the entry {error} is absent" if isinstance(error, KeyError) else error
             raise unreadable_state(cause) from error
+        self._stored_clock = int(self.keys.clocks.max())
         current = []
         for spec in plan.summaries.values():
             current.append(self.operator_for(spec.name, spec.kind, conditions(spec), spec.settings))
@@ -106,7 +109,10 @@ class EngineState:
             "keys": self._keys_log.write(changes),
             "summaries": {prefix: summary for prefix, summary in summaries.items() if summary},
         }
-        return changes | {MANIFEST: seal(manifest)} if changes else changes
+        clock = int(self.keys.clocks.max())
+        if changes or (self.keys.table.count and (clock - self._stored_clock) * _CLOCK_WRITES >= self._plan.idle):
+            changes[MANIFEST], self._stored_clock = seal(manifest), clock
+        return changes
 
     def _write(self, operator: Operator, changes: Changes) -> State | None:
         """Adds an operator's changes, and returns its part of the manifest, or `None` if it holds nothing."""

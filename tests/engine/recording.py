@@ -204,7 +204,7 @@ class Driver:
 
     def __init__(self, pipeline, rng=None, stored=(), bounded=False):
         self.pipeline, self.rng, self.stored, self.bounded = pipeline, rng, dict(stored), bounded
-        self.outputs, self.now = [], NOW
+        self.outputs, self.now, self._unstored_quiet = [], NOW, 0
         self.restart()
 
     @property
@@ -219,14 +219,16 @@ class Driver:
         return self._keep(self.engine.step(batch_of(self.pipeline, records), self.now))
 
     def tick(self, quiet=0, elapsed=SECOND):
-        self.now += elapsed
+        self.now, self._unstored_quiet = self.now + elapsed, self._unstored_quiet + quiet
         return self._keep(self.engine.tick(self.now, quiet))
 
     def drain(self):
         return self._keep(self.engine.drain(), restarts=False)
 
     def commit(self):
-        self.stored = {name: entry for name, entry in (self.stored | self.engine.changes()).items() if entry}
+        if changes := self.engine.changes():
+            self.stored = {name: entry for name, entry in (self.stored | changes).items() if entry}
+            self._unstored_quiet = 0
         return self.stored
 
     def restart(self):
@@ -247,7 +249,8 @@ class Driver:
             self.outputs.append(output)
             if self.rng and self.rng.random() < 0.25:
                 self.commit()
-                if restarts and self.rng.random() < 0.4:
+                # A restart forgets the quiet time that was not worth a commit, which the caller cannot foresee.
+                if restarts and self.rng.random() < 0.4 and not self._unstored_quiet:
                     before = self._tables()
                     self.restart()
                     assert self._tables() == before, "a row changed without being marked"

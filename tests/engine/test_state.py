@@ -167,3 +167,15 @@ def test_keys_that_return_after_all_were_forgotten_keep_their_own_records(keys):
         driver.commit()
     found = sorted((int(line["key"]), line["result"]["values"]) for line in driver.lines if line["final"])
     assert found == [(key, [key]) for key in range(keys) for _ in range(2)]
+
+
+def test_a_silent_key_closes_however_often_the_service_restarts():
+    driver = Driver(pipeline_of(key="k", idle="160s", summaries={"s": ORDERED}))
+    driver.step(readings([1, 2], 0, "a"))
+    for seconds in range(1, 400):
+        if any(line["final"] for line in driver.tick(SECOND)):
+            break
+        driver.commit()
+        if seconds % 25 == 0:
+            driver.restart()
+    assert 160 <= seconds <= 160 * 25 // 15  # Each run of 25 seconds forgets fewer than 10.
