@@ -248,9 +248,18 @@ def test_a_sink_on_other_servers_loses_nothing_and_repeats_lines_whole(lab, prox
     replica = lab.prepare(partitions=1, sink={"kafka": {"servers": lab.kafka.servers, "topic": lab.output}}).start()
     lab.feed()
     lab.catch_up()
-    killed = proxy.trap(Api.END_TRANSACTION, lambda _: replica.kill())  # the lines are out, and the commit is not
+    before, traps = len(lab.kafka.lines(lab.output)), []
+
+    def kill_once_lines_are_out(deliver):
+        if len(lab.kafka.lines(lab.output)) > before:
+            return replica.kill()
+        traps.append(proxy.trap(Api.END_TRANSACTION, kill_once_lines_are_out))  # This commit closed no window.
+        return deliver()
+
+    traps.append(proxy.trap(Api.END_TRANSACTION, kill_once_lines_are_out))
     lab.feed()
-    killed.wait()
+    for trap in traps:
+        trap.wait()
     assert "at least once" in lab.drain()
     lines = lab.kafka.lines(lab.output)
     by_id = {line["id"]: line for line in lines}
