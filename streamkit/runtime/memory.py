@@ -12,6 +12,10 @@ _TRIM_SECONDS = 20
 async def trim_often(seconds: float = _TRIM_SECONDS) -> None:
     if platform.libc_ver()[0] != "glibc":
         return
+    import pyarrow as pa
+
+    # Arrow's own allocator keeps what each thread has freed until that thread next asks for memory.
+    pa.set_memory_pool(pa.system_memory_pool())
     trim = ctypes.CDLL(None).malloc_trim
     while True:
         await anyio.sleep(seconds)
