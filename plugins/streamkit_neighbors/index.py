@@ -23,10 +23,13 @@ class Index:
     It takes points that are known to be valid. If the metric raises, the points stay as they were.
     """
 
-    def __init__(self, metric: Metric, algorithm: Algorithm = "auto", *, wants_tree: bool = True) -> None:
+    def __init__(
+        self, metric: Metric, algorithm: Algorithm = "auto", *, wants_tree: bool = True, slides: bool = False
+    ) -> None:
+        """`slides` promises that points leave oldest first, and that no analysis will be asked for."""
         self.metric, self.space = metric, space_of(metric)
         self.store = PointStore()
-        self.planner = Planner(self.space, algorithm, wants_tree=wants_tree)
+        self.planner = Planner(self.space, algorithm, wants_tree=wants_tree, slides=slides)
 
     def __len__(self) -> int:
         return self.store.size

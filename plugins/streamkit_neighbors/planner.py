@@ -3,12 +3,13 @@
 import copy
 import math
 import weakref
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from streamkit.distances.native import Array
 from streamkit_neighbors.backends.base import Backend, Cost
+from streamkit_neighbors.backends.kd_tree import KdBackend
 from streamkit_neighbors.backends.projection import Projection
 from streamkit_neighbors.backends.scan import Scan
 from streamkit_neighbors.backends.tree import TreeBackend
@@ -29,6 +30,8 @@ _SAMPLE = 32
 _PATIENCE = 3
 """A back end that loses this many batches in a row is given up."""
 
+_Changing = TypeVar("_Changing", TreeBackend, KdBackend)
+
 
 class _Retry(NamedTuple):
     """When a back end that was given up may be tried again: once this id has come, or the points are this many."""
@@ -45,12 +48,17 @@ class Planner:
 
     With `algorithm="auto"` a back end first answers a sample of a batch. It gets the rest only if its counted work is
     less than that of the alternatives. The scan needs no upkeep, and takes whatever the others do not.
+
+    A sliding window in at most three dimensions begins with a k-d tree, whose upkeep is far less than a cover tree's.
     """
 
-    def __init__(self, space: Space, algorithm: Algorithm, *, wants_tree: bool) -> None:
+    def __init__(self, space: Space, algorithm: Algorithm, *, wants_tree: bool, slides: bool) -> None:
         self.space, self.algorithm = space, algorithm
         self.wants_tree = wants_tree
         """Whether enough queries are expected to pay for a tree."""
+        self._tries_kd_tree = slides and algorithm == "auto"
+        self.kd_tree: KdBackend | None = None
+        """While there is one, there is no other back end."""
         self.tree: TreeBackend | None = None
         self.projection: Projection | None = None
         self.computed = 0
@@ -81,7 +89,12 @@ class Planner:
 
     def inserted(self, store: PointStore, start: int) -> None:
         """Takes the store's rows from `start` on."""
-        if tree := self._take_tree():
+        if self.kd_tree and self.kd_tree.is_outdone(store, 0):
+            self.kd_tree, self._tries_kd_tree = None, False
+        if self.kd_tree:
+            self.kd_tree = self._unshared(self.kd_tree)
+            self.kd_tree.insert(store, start)
+        elif tree := self._take_tree():
             self._grow(tree, store, np.arange(start, store.stop))
         elif self._may_build(store):
             self._build(store, store.live_rows())
@@ -99,6 +112,8 @@ class Planner:
 
     def deleting(self, store: PointStore, rows: Array) -> None:
         """Gives up rows that are about to leave the store. If they are much of the tree, it is built anew."""
+        if self.kd_tree:  # Its searches pass over them.
+            return
         if len(rows) > _REBUILT * store.size:
             self.tree = None
             self._build(store._replace(size=store.size - len(rows)), np.setdiff1d(store.live_rows(), rows, True))
@@ -109,10 +124,17 @@ class Planner:
     def moved(self, old: PointStore, new: PointStore) -> None:
         """Follows the rows to the store that compacting `old` gave."""
         self.tree = self.tree and self.tree.moved(old, new)
+        self.kd_tree = self.kd_tree and self.kd_tree.moved(new)
         self.projection, self._readers = None, weakref.WeakSet()
 
     def search(self, store: PointStore, batch: QueryBatch, order: Array) -> None:
         """Answers the queries in `order`."""
+        if (kd_tree := self.kd_tree) and len(order) > _SAMPLE:
+            if not kd_tree.per_query:
+                order, _ = self._sample(kd_tree, store, batch, order)
+            if kd_tree.is_outdone(store, len(order)):
+                self.kd_tree, self._tries_kd_tree = None, False
+                self._build(store, store.live_rows())
         tree = self.tree
         if tree and self.algorithm == "auto" and len(order):
             limit = self._affordable(store, len(order))
@@ -128,7 +150,7 @@ class Planner:
         elif self.algorithm == "auto":
             order = self._try_projection(store, batch, order, None)
         if len(order):
-            self.computed += (tree or self._scan).search(store, batch, order).distances
+            self.computed += (tree or self.kd_tree or self._scan).search(store, batch, order).distances
 
     def _sample(self, backend: Backend, store: PointStore, batch: QueryBatch, order: Array) -> tuple[Array, Cost]:
         """Lets a back end answer a few of the queries. Returns the others, and the cost."""
@@ -201,7 +223,9 @@ class Planner:
     def _build(self, store: PointStore, rows: Array) -> None:
         if not self._may_build(store):
             return
-        if self.algorithm == "auto" and _lacks_contrast(self.space, store, rows):
+        if self._tries_kd_tree and KdBackend.may_help(self.space, store):
+            self.kd_tree = KdBackend(self.space, store)
+        elif self.algorithm == "auto" and _lacks_contrast(self.space, store, rows):
             self._give_up_tree(store)
         else:
             self._readers = weakref.WeakSet()
@@ -216,10 +240,14 @@ class Planner:
     def _take_tree(self) -> TreeBackend | None:
         """The tree, to be changed. Until it is put back there is none, so a metric that raises leaves no damage."""
         tree, self.tree = self.tree, None
-        if tree and self._readers:
-            self._readers = weakref.WeakSet()
-            return tree.copy()
-        return tree
+        return tree and self._unshared(tree)
+
+    def _unshared(self, tree: _Changing) -> _Changing:
+        """The tree itself, or a copy if snapshots still read it."""
+        if not self._readers:
+            return tree
+        self._readers = weakref.WeakSet()
+        return tree.copy()
 
 
 def _lacks_contrast(space: Space, store: PointStore, rows: Array) -> bool:

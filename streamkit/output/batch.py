@@ -1,12 +1,13 @@
 """The batches of output that sinks get."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from streamkit.api import Cell, Results, Role
 from streamkit.output.flat import FlatRows, declared_columns, flat_dicts
-from streamkit.output.json import encodable, to_json, to_json_lines, to_messages
+from streamkit.output.json import to_json, to_json_lines
+from streamkit.output.json_records import encoded
 from streamkit.output.plan import OutputPlan
 
 _SAMPLE = 7
@@ -32,15 +33,16 @@ class ResultBatch(Results):
         return [record.as_dict() for record in self.records] if self.role == "results" else list(self.records)
 
     def json_lines(self, flat: bool = False) -> bytes:
-        return b"".join(map(to_json_lines, self._encodable(flat)))
+        if self.role == "results" and not flat:
+            return b"".join(encoded(self.records))
+        return to_json_lines(self.dicts(flat))
 
     def messages(self, flat: bool = False) -> tuple[list[str | None], list[bytes]]:
-        keys: list[str | None] = []
-        values: list[bytes] = []
-        for some in self._encodable(flat):
-            keys += [record.get("key") if isinstance(record, dict) else record.key for record in some]
-            values += to_messages(some)
-        return keys, values
+        if self.role == "results" and not flat:
+            lines = [line for part in encoded(self.records) for line in bytes(part).split(b"\n")[:-1]]
+            return [record.key for record in self.records], lines
+        dicts = self.dicts(flat)
+        return [each.get("key") for each in dicts], list(map(to_json, dicts))
 
     def table(self, columns: Mapping[str, Cell] | None = None) -> Any:
         return self.flat_rows.table(columns or self.columns)
@@ -48,6 +50,3 @@ class ResultBatch(Results):
     def estimated_bytes(self) -> int:
         sample = self.records[:: len(self) // _SAMPLE + 1]
         return sum(len(to_json(record)) + 1 for record in sample) * len(self) // max(1, len(sample))
-
-    def _encodable(self, flat: bool) -> Iterator[list[Any]]:
-        return encodable(self.records) if self.role == "results" and not flat else iter([self.dicts(flat)])

@@ -1,4 +1,4 @@
-"""Writes the JSON of results from their columns, exactly as msgspec and `format_times` would write their dicts."""
+"""Kernels that put JSON together from pieces, and that write times exactly as `format_times` would."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,77 +6,66 @@ from numpy.typing import NDArray
 from streamkit.api.compiled import kernel
 
 Bytes = NDArray[np.uint8]
+Words = NDArray[np.uint64]
 Integers = NDArray[np.int64]
 
-INTEGER, FLOAT, TIME = range(3)
-LONGEST_VALUE = 32
-"""The bytes of a quoted time with nanoseconds. No number is as long."""
+OVERRUN = 16
+"""Text is copied this many bytes at a time, so each buffer needs as many to spare at its end."""
+LONGEST_TIME = 33
+"""The bytes of a quoted time with nanoseconds, and of the line break after it."""
 
-_COMMA, _QUOTE, _MINUS, _COLON, _POINT, _ZERO, _T, _Z, _END_LIST, _END_OBJECT = b',"-:.0TZ]}'
+_LINE_BREAK, _QUOTE, _MINUS, _COLON, _POINT, _ZERO, _T, _Z = b'\n"-:.0TZ'
 
 
 @kernel
-def write_results(
-    text: Bytes,
-    sizes: Integers,
-    kinds: Integers,
-    absent: NDArray[np.bool_],
-    labels: Bytes,
-    bounds: Integers,
-    integers: Integers,
-    floats: Bytes,
+def write_lists(
+    text: Words, source: Words, labels: Integers, values: Integers, absent: NDArray[np.bool_], sizes: Integers
 ) -> Integers:
-    """Writes a result of `sizes[i]` items for each `i` into `text`, and returns the offsets between the results.
+    """Writes a list of `sizes[i]` items for each `i`, and returns the offsets between the lists.
 
-    `labels[bounds[c]:bounds[c + 1]]` comes before each value of column `c`, and the last label opens a result.
-    `integers` has the integers and times, item after item. `floats` is a JSON list of the others, in that order too.
-    A value that `absent[item, column]` marks is left out.
+    `text` and `source` have a word at every byte. The value of column `c` in item `j` begins at `values[c, j]` in
+    `source`, and ends one byte before the next. It is left out if `absent[c, j]`, and otherwise follows label `c`.
+    `labels` are the offsets between the labels. The last four end an item, part two items, and open and close a list.
     """
-    ends = np.zeros(len(sizes) + 1, np.int64)
-    at, next_item, next_integer, next_float = 0, 0, 0, 1
-    for result in range(len(sizes)):
-        at = _copy(text, at, labels, bounds[-2], bounds[-1])
-        for item in range(sizes[result]):
-            if item:
-                at = _byte(text, at, _COMMA)
-            for column in range(len(kinds)):
-                before = at
-                at = _copy(text, at, labels, bounds[column], bounds[column + 1])
-                if kinds[column] == FLOAT:
-                    at, next_float = _item(text, at, floats, next_float)
-                else:
-                    value = integers[next_integer]
-                    at = _time(text, at, value) if kinds[column] == TIME else _integer(text, at, value)
-                    next_integer += 1
-                if absent[next_item, column]:
-                    at = before
-            at, next_item = _byte(text, at, _END_OBJECT), next_item + 1
-        at = ends[result + 1] = _byte(text, _byte(text, at, _END_LIST), _END_OBJECT)
+    ends, columns = np.zeros(len(sizes) + 1, np.int64), len(values)
+    at = first = 0
+    for index in range(len(sizes)):
+        at = _copy(text, at, source, labels[columns + 2], labels[columns + 3])
+        for item in range(first, first + sizes[index]):
+            for column in range(columns):
+                if not absent[column, item]:
+                    at = _copy(text, at, source, labels[column], labels[column + 1])
+                    at = _copy(text, at, source, values[column, item], values[column, item + 1] - 1)
+            is_followed = item + 1 < first + sizes[index]
+            at = _copy(text, at, source, labels[columns], labels[columns + 1 + is_followed])
+        at = ends[index + 1] = _copy(text, at, source, labels[columns + 3], labels[columns + 4])
+        first += sizes[index]
     return ends
 
 
-@kernel
-def _byte(text: Bytes, at: int, byte: int) -> int:
-    text[np.uint64(at)] = byte  # an unsigned index spares numba its check for a negative one
-    return at + 1
+@kernel(_nrt=False, forceinline=True)
+def _copy(text: Words, at: int, source: Words, start: int, stop: int) -> int:
+    while True:
+        # An unsigned index spares numba its check for a negative one.
+        text[np.uint64(at)], text[np.uint64(at + 8)] = source[np.uint64(start)], source[np.uint64(start + 8)]
+        if stop - start <= OVERRUN:
+            return at + stop - start
+        at, start = at + OVERRUN, start + OVERRUN
 
 
 @kernel
-def _copy(text: Bytes, at: int, source: Bytes, start: int, stop: int) -> int:
-    for index in range(start, stop):
-        at = _byte(text, at, source[np.uint64(index)])
+def write_times(text: Bytes, times: Integers) -> int:
+    """Writes each time on a line, and returns the length of all."""
+    at = 0
+    for time in times:
+        at = _byte(text, _time(text, at, time), _LINE_BREAK)
     return at
 
 
 @kernel
-def _item(text: Bytes, at: int, numbers: Bytes, start: int) -> tuple[int, int]:
-    """Copies one number of a JSON list. Also returns where the next one starts."""
-    for index in range(start, len(numbers)):
-        byte = numbers[np.uint64(index)]
-        if byte in (_COMMA, _END_LIST):
-            return at, index + 1
-        at = _byte(text, at, byte)
-    return at, len(numbers)
+def _byte(text: Bytes, at: int, byte: int) -> int:
+    text[np.uint64(at)] = byte
+    return at + 1
 
 
 @kernel
@@ -86,16 +75,6 @@ def _digits(text: Bytes, at: int, value: int, width: int) -> int:
         text[np.uint64(index)] = np.uint64(_ZERO) + left % np.uint64(10)
         left //= np.uint64(10)
     return at + width
-
-
-@kernel
-def _integer(text: Bytes, at: int, value: int) -> int:
-    if value < 0:
-        at, value = _byte(text, at, _MINUS), -value
-    width, left = 1, np.uint64(value)
-    while left >= np.uint64(10):
-        width, left = width + 1, left // np.uint64(10)
-    return _digits(text, at, value, width)
 
 
 @kernel

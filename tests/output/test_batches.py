@@ -134,6 +134,38 @@ def test_rows_in_columns_are_written_as_their_dicts_are(settings, rng, tmp_path,
     assert encoder("csv", fast).encode(fast) == encoder("csv", slow).encode(slow)
 
 
+@pytest.mark.parametrize("longest", [0, 4])
+def test_runs_of_rows_are_written_as_their_dicts_are(plan, rng, longest):
+    def lists(count, columns_of):
+        offsets = np.r_[0, rng.integers(0, longest + 1, count).cumsum()]
+        return ItemLists(offsets, columns_of(offsets[-1]))
+
+    def plain(count):
+        floats = rng.integers(0, 2**64, count, np.uint64).view(float)
+        return {
+            'an "integer"': rng.integers(-(2**63), 2**63, count) >> rng.integers(0, 64, count),
+            "any float": np.where(np.isfinite(floats), floats, -0.0),
+            "round": rng.integers(1, 99, count) * 10.0 ** rng.integers(-25, 25, count),
+            "masked": np.ma.array(rng.normal(size=count), mask=rng.random(count) < 0.5),
+            "strided": np.arange(2 * count)[::2],
+            "é": rng.choice(np.array(["+,\n" * 20, None, {"a": [1e22, np.int64(2)]}, ""]), count),
+        }
+
+    def nested(count):
+        return plain(count) | {"inner": lists(count, plain)}
+
+    builder, fast, slow = RecordBuilder(plan), [], []
+    for key, count in (("a/b", 700), ("a\n/c", 20), ("d/e", 1500)):
+        rows = validated_row_columns(RowColumns(np.arange(count) * 3, plain(count) | {"outer": lists(count, nested)}))
+        fast += builder.rows("s", key, "f", HOUR, None, True, rows)
+        slow += builder.rows("s", key, "f", HOUR, None, True, list(rows))
+    kept = np.flatnonzero(rng.random(len(fast)) < 0.95)
+    fast, slow = (ResultBatch(plan, "results", [records[i] for i in kept]) for records in (fast, slow))
+    assert fast.json_lines() == slow.json_lines()
+    assert fast.messages() == slow.messages()
+    assert [json.loads(line)["id"] for line in fast.messages()[1]] == [record.id for record in slow.records]
+
+
 @pytest.mark.parametrize(
     "change",
     [

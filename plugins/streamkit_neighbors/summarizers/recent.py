@@ -186,7 +186,8 @@ class Recent(Summarizer[NeighborSettings]):
         held = self._held
         if self._index is not None:
             return self._index
-        return index_of(self.settings, held.columns(held.oldest).get("data"), np.arange(held.oldest, held.stop))
+        points, positions = held.columns(held.oldest).get("data"), np.arange(held.oldest, held.stop)
+        return index_of(self.settings, points, positions, analysed=bool(self.settings.analyses))
 
     def _keep_index(self, index: "Index") -> None:
         from streamkit_neighbors.summarizers.window import is_worth_keeping

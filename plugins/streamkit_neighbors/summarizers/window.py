@@ -13,9 +13,9 @@ _LONGEST_STEP = 4096
 _FEW_NUMBERS = 2048
 
 
-def index_of(settings: IndexSettings, points: Array | None, positions: Array) -> Index:
+def index_of(settings: IndexSettings, points: Array | None, positions: Array, *, analysed: bool = False) -> Index:
     """An index of held points, which builds no tree until it is told to expect queries."""
-    index = Index(settings.metric, settings.algorithm or "auto", wants_tree=False)
+    index = Index(settings.metric, settings.algorithm or "auto", wants_tree=False, slides=not analysed)
     if points is not None and len(points):
         index.insert(points, positions)
     return index

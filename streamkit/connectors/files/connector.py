@@ -178,6 +178,6 @@ def streamkit_sinks() -> list[type[Sink[Any]]]:
 
 @hookimpl
 def streamkit_warm_ups() -> list[Any]:
-    from streamkit.output.json import json_output
+    from streamkit.output.json_records import json_output
 
     return [json_output]
