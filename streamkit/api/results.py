@@ -1,6 +1,7 @@
 """What a summarizer gives (summaries with certificates, rows, and its state), and what a sink gets."""
 
 import gc
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -185,6 +186,8 @@ def as_structs(columns: Mapping[str, NDArray[Any] | ItemLists], start: int, stop
 
 @lru_cache(256)
 def _struct_with(*fields: str) -> Any:
+    if re.search(r'[\\"\0-\x1f]', "".join(fields)):  # A struct cannot have a name that JSON must escape.
+        return lambda *values: dict(zip(fields, values, strict=True))
     names = {f"field{index}": field for index, field in enumerate(fields)}  # A field need not be an identifier.
     return msgspec.defstruct("Entry", list(names), rename=names, gc=False)
 
