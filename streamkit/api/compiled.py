@@ -11,6 +11,7 @@ from streamkit.api.kernel_sources import sources_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_ARRAY = np.ndarray
 _NUMBERS: tuple[Any, ...] = (bool, float, *(np.dtype(code).type for code in "?bhilqBHILQfd"))
 _SCALARS = {str: "str", type(None): "None"} | {kind: np.dtype(kind).name for kind in _NUMBERS}
 
@@ -66,9 +67,10 @@ class _LazyKernel:
         self._by_types: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        if named or (types := _types_of(arguments)) is None:
+        listed: list[Any] = []
+        if named or not _described(arguments, listed):
             return self._numba(*arguments, **named)
-        if compiled := self._by_types.get(types):
+        if compiled := self._by_types.get(types := tuple(listed)):
             return compiled(*arguments)
         from streamkit.api import kernel_loader
 
@@ -99,21 +101,27 @@ class _LazyKernel:
         return name if self.py_func.__globals__.get(name) is self else (type(self), (self.py_func, self._options))
 
 
-def _types_of(values: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    """A description that differs whenever numba's types of the values would, or `None` if a value is of a rare kind."""
-    types: list[Any] = []
+def _described(values: tuple[Any, ...], types: list[Any]) -> bool:
+    """Adds to `types` what differs whenever numba's types of the values would. Returns false for a value of a rare kind.
+
+    This runs at every call of a kernel, so the list is flat, and the most common values come first.
+    """
     for value in values:
         kind = type(value)
-        if kind is np.ndarray:
-            flags = value.flags
-            layout = flags.carray or (flags.c_contiguous, flags.f_contiguous, flags.writeable, flags.aligned)
-            types.append((value.dtype, value.ndim, layout))
+        if kind is _ARRAY:
+            types.append(value.dtype)
+            if (flags := value.flags).carray:
+                types.append(value.ndim)
+            else:
+                types.append((value.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable, flags.aligned))
         elif kind is int and -(2**63) <= value < 2**63:
             types.append("int64")
-        elif described := _SCALARS.get(kind):
-            types.append(described)
-        elif isinstance(value, tuple) and (items := _types_of(value)) is not None:
-            types.append((kind, getattr(kind, "_fields", ()), items))
+        elif isinstance(value, tuple):
+            types.append((kind, len(value)) if kind is tuple else (kind, len(value), getattr(kind, "_fields", ())))
+            if not _described(value, types):
+                return False
+        elif name := _SCALARS.get(kind):
+            types.append(name)
         else:
-            return None
-    return tuple(types)
+            return False
+    return True
