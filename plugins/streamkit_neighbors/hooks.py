@@ -25,7 +25,8 @@ def streamkit_warm_ups() -> list[dict[str, Any] | Callable[[], None]]:
         "knn_graph": {"k": 2},
         "closest_pair": {"by": "key"},
     }
-    kinds = [{"type": "neighbors", "nearest": 1, "analyses": analyses}, {"type": "dedup", "within": 0.01}]
+    rows: dict[str, Any] = {"type": "neighbors", "nearest": 1}
+    kinds = [rows, rows | {"analyses": analyses}, {"type": "dedup", "within": 0.01}]
     spaces = [(["x", "y"], "euclidean"), (["x", "y"], "haversine"), ("vector", "cosine"), ("vector", "manhattan")]
     summaries = [{**kind, "keep": 2500, "point": point, "metric": metric} for kind in kinds for point, metric in spaces]
     return [*summaries, _large_indexes]

@@ -10,9 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamkit.distances.native import Array, aligned, called, entry, inlined, int64
-from streamkit.distances.simd import (
-    prefetch,
-)
+from streamkit.distances.simd import prefetch
 from streamkit_neighbors.store import PointStore
 
 LEAF = 32
