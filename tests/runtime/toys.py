@@ -63,6 +63,7 @@ class PooledTrace(Trace):
             print("holding the GIL", flush=True)
             sum(range(10**11))
         if SLEEP in records.data:
+            print("sleeping", flush=True)
             time.sleep(300)
         return super().update(records)
 
@@ -70,12 +71,10 @@ class PooledTrace(Trace):
         values = self.values
 
         def query(request):
-            import numba
-
             time.sleep(request.get("sleep", 0))
             if "bad" in request:
                 raise ValueError("a bad request")
-            return {"count": len(values), "process": os.getpid(), "cores": numba.config.NUMBA_NUM_THREADS}
+            return {"count": len(values), "process": os.getpid()}
 
         return query
 

@@ -3,13 +3,13 @@
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from streamkit.api import SECOND, Table
 from streamkit.config.source import Time
 from streamkit.config.transform import TransformPlan
 from streamkit.transform import sorting
-from streamkit.transform.alignment import Aligner
 from streamkit.transform.bounded import BoundedReader
 
 PLAN = TransformPlan(time=Time(field=["t"], unit="s"))
@@ -32,12 +32,21 @@ def in_order(splits):
     return sorted((int(time), number) for number, tables in enumerate(splits) for times in tables for time in times)
 
 
-def test_small_splits_that_overlap_are_each_read_and_cut_once(rng, monkeypatch):
-    splits, reads, cuts = [[np.sort(rng.integers(50, size=5))] for _ in range(600)], Counter(), []
-    cut = Aligner._cut
-    monkeypatch.setattr(Aligner, "_cut", lambda self, *arguments: cuts.append(1) or cut(self, *arguments))
+def test_small_splits_that_overlap_are_each_read_once(rng):
+    splits, reads = [[np.sort(rng.integers(50, size=5))] for _ in range(600)], Counter()
     assert merged(splits, reads) == in_order(splits)
-    assert reads.total() == len(cuts) == 600
+    assert reads.total() == 600
+
+
+def test_small_splits_that_overlap_come_out_in_one_piece(rng):
+    """Each piece has a cost for every split that waits, so a piece for each split would take quadratic time."""
+    times = np.sort(rng.integers(50, size=(600, 5)))
+
+    def read(split):
+        yield pa.table({"time": times[split]})
+
+    (piece,) = sorting.merged(times[:, 0].tolist(), read)
+    assert piece["time"].to_pylist() == sorted(times.ravel())
 
 
 @pytest.mark.parametrize("limit", [("MOST_OPEN", 200), ("MOST_OPEN", 3), ("_MOST_WAITING", 500)])

@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import anyio
+import psutil
 import pytest
 
 from streamkit.api import UsageError
@@ -68,14 +69,18 @@ def test_a_live_map_holds_each_result_once():
 
 
 def test_a_staged_file_is_closed_before_it_is_renamed_and_its_folder_is_then_synced(tmp_path, monkeypatch):
+    def open_files():
+        return sum(Path(file.path).parent == tmp_path for file in psutil.Process().open_files())
+
     staged, events = StagedFile(tmp_path / "out"), []
+    assert open_files() == 1
     monkeypatch.setattr(
         os, "fsync", lambda descriptor: events.append(os.path.samestat(os.fstat(descriptor), tmp_path.stat()))
     )
-    monkeypatch.setattr(Path, "replace", lambda *_: events.append(f"closed: {staged._file.closed}"))
+    monkeypatch.setattr(Path, "replace", lambda *_: events.append(f"renamed with {open_files()} open"))
     staged.complete()
     staged.publish()
-    assert events == [False, "closed: True", True]
+    assert events == [False, "renamed with 0 open", True]
 
 
 @pytest.mark.parametrize(("buckets", "words"), [(1, "% of the input's 4.0 kB."), (2000, "`streamkit tune` shows")])

@@ -83,10 +83,14 @@ def test_a_projection_rules_out_no_neighbour(kind, seed):
         np.testing.assert_array_equal(counts, np.minimum(k, (matrix <= radius).sum(axis=1)))
 
 
+def is_projected(tree):
+    return "searched by projection" in repr(tree)
+
+
 def projected(points, metric="euclidean"):
     tree = built(points, metric)
     tree.query(points[:1000], 10)
-    assert tree.scanning and tree._index.planner.projection
+    assert tree.scanning and is_projected(tree)
     return tree
 
 
@@ -123,7 +127,7 @@ def test_a_projection_gives_way_to_a_scan_on_noise_and_returns(rng):
         tree.delete(tree.insert(points[at : at + 2000]) - 8000)
         tree.query(points[at : at + 1000], 10)
         assert_answers(tree, points, np.arange(at - 6000, at + 2000), points[at - 5 : at + 5])
-        sorting.append(bool(tree._index.planner.projection))
+        sorting.append(is_projected(tree))
     assert not sorting[5] and sorting[-1]
 
 
@@ -131,7 +135,7 @@ def test_one_query_sorts_nothing(rng):
     points = bent(rng, 8000)
     tree = built(points)
     tree.query(points[:1], 10)
-    assert not tree._index.planner.projection
+    assert not is_projected(tree)
 
 
 def test_analyses_give_the_same_after_a_projection_replaces_the_tree(rng):

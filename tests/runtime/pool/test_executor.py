@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamkit.api import Records, StreamkitError, UsageError
-from streamkit.engine.executor import ExecutorLostError, LocalExecutor, LocalProxy, Place
+from streamkit.engine.executor import ExecutorLostError, LocalExecutor, Place
 from streamkit.runtime.pool import Pool
 from tests.folder import eventually
 from tests.runtime import toys
@@ -50,10 +50,11 @@ def test_a_worker_gives_what_this_process_would(pool, pipeline, rng):
 
 
 def test_only_pooled_types_leave_the_process(pool, pipeline, tmp_path, monkeypatch):
-    assert isinstance(start(pool, pipeline, "here"), LocalProxy)
+    monkeypatch.setattr(toys.Trace, "snapshot", toys.PooledTrace.snapshot)
+    assert process_of(start(pool, pipeline, "here")) == os.getpid() != process_of(start(pool, pipeline))
     monkeypatch.delattr("subprocess.Popen")
     with Pool(plain := toys.toy_pipeline(tmp_path)) as idle:
-        assert isinstance(start(idle, plain), LocalProxy)
+        assert process_of(start(idle, plain)) == os.getpid()
 
 
 def test_promised_rows_outlive_their_handle(pool, pipeline):

@@ -1,21 +1,31 @@
+"""Signals to a service whose last step never ends."""
+
 from signal import SIGINT, SIGTERM
-from unittest.mock import Mock
 
 import pytest
 
-from streamkit.runtime import service
+from tests.folder import eventually
+from tests.runtime import toys
+from tests.runtime.service.test_faults import T0, pipeline
 
 
-@pytest.mark.parametrize(("echo_seconds", "heard"), [(1000, 3), (0, 2)])
-async def test_a_signal_that_is_repeated_at_once_is_one_request(monkeypatch, echo_seconds, heard):
-    sent, stop = [], Mock()
-
-    async def signals():
-        for number in (SIGTERM, SIGTERM, SIGINT):
-            sent.append(number)
-            yield number
-
-    monkeypatch.setattr(service, "_ECHO_SECONDS", echo_seconds)
-    monkeypatch.setattr(service, "_abandon", abandon := Mock())
-    await service._stop_on_signal(signals(), stop)
-    assert (len(sent), stop.call_count, abandon.call_count) == (heard, 1, 1)
+@pytest.mark.parametrize(
+    ("constants", "later", "cause"),
+    [
+        ({"_ECHO_SECONDS": 0}, [SIGTERM], "stopped at once"),
+        ({"_ECHO_SECONDS": 1000}, [SIGTERM, SIGINT], "stopped at once"),
+        ({"_ECHO_SECONDS": 1000, "STOP_SECONDS": 2}, [SIGTERM], "could not finish within 2 s"),
+    ],
+    ids=["repeated later", "another signal", "repeated at once"],
+)
+def test_a_second_signal_stops_at_once_unless_it_is_an_echo_of_the_first(folder, constants, later, cause):
+    folder.write("site/sitecustomize.py", f"from streamkit.runtime import service\nvars(service).update({constants})")
+    folder.jsonl("in.jsonl", [{"k": "a", "ts": T0, "v": toys.SLEEP}])
+    service = folder.start("run", pipeline(folder, "pooled-trace"), "--drain", env=toys.install(folder))
+    eventually(lambda: "sleeping" in folder.log(service))
+    service.send_signal(SIGTERM)
+    eventually(lambda: "stopping after one last commit" in folder.log(service))
+    for number in later:
+        service.send_signal(number)
+    assert service.wait(120) == 1
+    assert f"{cause}; the next run goes on from the last commit" in folder.log(service)

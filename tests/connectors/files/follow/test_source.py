@@ -9,6 +9,7 @@ import random
 import shutil
 import time
 
+import psutil
 import pyarrow as pa
 import pytest
 
@@ -441,12 +442,13 @@ def test_a_wrong_clock_does_not_hold_its_file_back(reader):
     assert reader.read() == [0, future, 1, 2, 3]
 
 
-def test_many_files_need_few_descriptors(reader, monkeypatch):
-    monkeypatch.setattr(source, "MOST_OPEN", 5)
+@pytest.mark.parametrize(("most", "least"), [(5, 0), (60, 60)])
+def test_many_files_need_few_descriptors_and_few_files_stay_open(reader, monkeypatch, most, least):
+    monkeypatch.setattr(source, "MOST_OPEN", most)
     for number in range(60):
         reader.append(f"in{number}.jsonl", [number])
     assert reader.read() == list(range(60))
-    assert sum(bool(tail.content) for tail in reader.splits._registry.tails) <= 5
+    assert least <= sum(file.path.startswith(str(reader.place)) for file in psutil.Process().open_files()) <= most
 
 
 async def test_sources_that_cannot_be_followed(tmp_path):
