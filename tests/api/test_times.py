@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+import streamkit
 from streamkit.api import SECOND, format_times, parse_times
 from streamkit.api.times import EARLIEST, LATEST, format_duration, parse_duration
 
@@ -24,7 +25,18 @@ def test_times_agree_with_datetime(rng):
     seconds = rng.integers(EARLIEST // SECOND, LATEST // SECOND, 500).tolist()
     expected = [datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") for second in seconds]
     assert format_times([second * SECOND for second in seconds]) == expected
-    assert format_times([EARLIEST, LATEST]) == ["1700-01-01T00:00:00Z", "2200-01-01T00:00:00Z"]
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside"),
+    [("1700-01-01T00:00:00Z", "1699-12-31T23:59:59Z"), ("2199-12-31T23:59:59Z", "2200-01-01T00:00:00Z")],
+)
+def test_times_are_taken_from_the_year_1700_until_2200(inside, outside):
+    stream = streamkit.summarizer("max-error", buckets=1)
+    with pytest.raises(ValueError, match="times must"):
+        stream.update([1], times=[outside])
+    stream.update([1], times=[inside])
+    assert stream.summary().result["buckets"][0]["first_time"] == inside
 
 
 @pytest.mark.parametrize(("text", "shortest"), [("500ms", "500ms"), ("1.5h", "90m"), ("24 h", "1d"), (0, "0s")])

@@ -4,6 +4,7 @@ import pytest
 
 from streamkit.api import SECOND, UsageError
 from streamkit.config.load import load
+from tests.folder import ROOT
 
 SUMMARY = "summaries: {s: {type: max-error, value: v, buckets: 4}}\n"
 FILES = "source: {file: in.csv}\n" + SUMMARY
@@ -23,9 +24,16 @@ def with_summary(settings):
     return f"source: {{file: in.csv}}\nsummaries:\n  s: {{{settings}}}\n"
 
 
-def test_defaults(loaded, tmp_path):
+@pytest.mark.parametrize("key", ["lateness", "late", "state", "max_state"])
+def test_the_default_in_the_docs_changes_nothing(loaded, key):
+    (default,) = re.findall(rf"^\| `{key}` \|.*\| `(.*)` \|$", (ROOT / "docs/pipeline.md").read_text(), re.MULTILINE)
+    spelt_out = loaded(f"{FILES}time: ts\n{key}: {default.replace('NAME', 'plant')}")
+    assert getattr(spelt_out, key) == getattr(loaded(f"{FILES}time: ts"), key)
+
+
+def test_defaults_that_follow_from_other_settings(loaded, tmp_path):
     pipeline = loaded(FILES + "time: ts\nwindow: 1h\nsink: {file: out/day.csv}\n")
-    assert (pipeline.name, pipeline.lateness, pipeline.idle) == ("plant", 10 * SECOND, 3610 * SECOND)
+    assert (pipeline.name, pipeline.idle) == ("plant", 3600 * SECOND + pipeline.lateness)
     assert (pipeline.live_emit_every, loaded(FILES).live_emit_every) == (None, 10 * SECOND)
     assert pipeline.sink.connector.flat and pipeline.rejected.file == tmp_path / "out/day.rejected.jsonl"
     assert pipeline.state == tmp_path / ".streamkit/plant"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
-from sklearn.metrics.pairwise import haversine_distances
+from sklearn.metrics.pairwise import haversine_distances, pairwise_distances
 
 import streamkit
 from streamkit.registry import installed
@@ -211,9 +211,23 @@ def test_tables_sort_page_and_download_and_numbers_keep_their_digits(page, folde
     assert [float(row["value"]) for row in rows] == sorted(values, reverse=True)
     shown = "[between(1 / 3, 2 / 3), between(-1e7 - 1 / 3, -1e7), number(71.23456789012345, 0.5), exact(-1234.5e-12)]"
     assert page.evaluate(shown) == ["0.333 to 0.667", "-10,000,000.334 to -10,000,000", "71.235", "-1.2345e-9"]
-    expect(page.locator(".main-svg").first).to_have_css("background-color", "rgb(26, 32, 41)")
-    page.get_by_label("Light or dark").click()
-    expect(page.locator(".main-svg").first).to_have_css("background-color", "rgb(255, 255, 255)")
+    for is_dark in (True, False):
+        card = page.locator("section").evaluate("card => getComputedStyle(card).backgroundColor")
+        assert {int(channel) < 128 for channel in re.findall(r"\d+", card)} == {is_dark}
+        expect(page.locator(".main-svg").first).to_have_css("background-color", card)
+        page.get_by_label("Light or dark").click()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+def test_an_outline_lies_at_the_radius_from_its_center_in_the_summarys_metric(page, folder, metric):
+    center = {"point": [3, -7], "position": 0, "record_id": None, "count": 5, "radius": 2}
+    settings = {"point": ["x", "y"], "metric": metric}
+    open_report(page, folder, [summary(type="k-center", settings=settings, result={"centers": [center]})])
+    (outline,) = (trace for trace in traces(page) if trace["mode"] == "lines")
+    corners = np.array([corner for corner in zip(outline["x"], outline["y"], strict=True) if None not in corner])
+    along = np.r_[corners, (corners[1:] + corners[:-1]) / 2]
+    assert pairwise_distances(along, [center["point"]], metric) == pytest.approx(2, rel=1e-3)
+    assert np.ptp(corners, axis=0) == pytest.approx([4, 4])
 
 
 @pytest.mark.parametrize(("other", "is_world"), [([0, -20], True), ([50, 140], False)])

@@ -60,9 +60,8 @@ def test_a_projection_keeps_the_distances_of_flat_data_and_says_what_it_is(rng):
     assert balls(points, "chebyshev")["shape"] is None  # a cube's corners reach beyond the circle
 
 
-def test_each_metric_has_its_shape():
-    metrics = ("euclidean", "manhattan", "chebyshev", "a plugin's")
-    assert [balls([(1, 2)], metric)["shape"] for metric in metrics] == ["circle", "diamond", "square", None]
+def test_a_plugins_metric_has_no_outline_and_angles_become_chords():
+    assert balls([(1, 2)], "a plugin's")["shape"] is None
     assert balls([(1, 2)], axes=["place"])["axes"] == ["place[0]", "place[1]"]
     directions = balls([(3e200, 4e200)], "angular", radius=np.pi / 3)["columns"]
     assert directions["x"] + directions["y"] + directions["reach"] == pytest.approx([0.6, 0.8, 1])

@@ -32,24 +32,19 @@ def test_commits_slow_down_only_while_state_is_large_beside_the_input(tmp_path):
     assert first_due(policy) == 20
 
 
-def test_much_output_is_committed_early(tmp_path):
+def test_a_trickle_that_is_costly_to_step_is_read_less_often_but_in_time_for_commits_and_silences(tmp_path):
     policy = CommitPolicy(toy_pipeline(tmp_path))
-    for _ in range(16):
-        assert not policy.full
-        policy.add_output(Output(results=mebibytes(1)))
-    assert policy.full
-
-
-def test_a_trickle_that_is_costly_to_step_is_read_less_often(tmp_path):
-    policy = CommitPolicy(toy_pipeline(tmp_path))
-    assert [policy.pause(seconds, tasks=1) for seconds in (0, 0.05, 5)] == [0.2, 0.5, 0.8]
+    free, costly, endless = (policy.pause(seconds, tasks=1) for seconds in (0, 0.05, 5))
+    policy.begin(0, stored=0, packing=0, tasks=1)
+    assert 0 < free < costly < endless < first_due(policy)
+    assert 0.05 / costly == pytest.approx(0.1), "stepping takes a tenth of the time"
     assert CommitPolicy(toy_pipeline(tmp_path, idle="2s")).pause(5, tasks=1) == 0.5
 
 
-@pytest.mark.parametrize(("stored", "room"), [(1000, 2), (MIB, 4), (1000 * MIB, 8)])
-def test_tasks_share_the_room_for_output_which_grows_with_their_state(tmp_path, stored, room):
+@pytest.mark.parametrize(("tasks", "stored", "room"), [(1, 1000, 16), (8, 1000, 2), (8, MIB, 4), (8, 1000 * MIB, 8)])
+def test_tasks_share_the_room_for_output_which_grows_with_their_state(tmp_path, tasks, stored, room):
     policy = CommitPolicy(toy_pipeline(tmp_path))
-    policy.begin(0, stored=stored, packing=0, tasks=8)
+    policy.begin(0, stored=stored, packing=0, tasks=tasks)
     for _ in range(room):
         assert not policy.full
         policy.add_output(Output(results=mebibytes(1)))
