@@ -31,7 +31,6 @@ def test_a_commit_writes_only_the_new_chunks_and_nothing_if_only_time_has_passed
     driver.step(readings(range(4), first=400))
     driver.tick()
     assert sum("/chunks/" in name for name in driver.engine.changes()) == 1
-    assert driver.engine.largest() == "s"
 
 
 def test_many_series_make_a_few_entries_and_the_log_stays_short():

@@ -64,7 +64,10 @@ def test_a_status_word_beside_a_key_that_is_named_like_its_column_is_no_header(t
 )
 def test_footers_are_rejected(tmp_path, footer):
     for found in each_way(tmp_path, MONTHS + footer + "\n"):
-        assert found.values == list(range(100, 112)) and all("footer" in cause for cause in found.faults.values())
+        assert found.values == list(range(100, 112))
+        assert ["footer" in cause for cause in found.faults.values()] == [True] * len(
+            footer.replace("\n,", "").splitlines()
+        )
 
 
 @pytest.mark.parametrize("footer", ["Min,100\nMax,111", "Max,111\nTotal,1266", ",1266", "Median,105", "Total,2000"])

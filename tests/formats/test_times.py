@@ -177,7 +177,8 @@ def test_a_local_time_that_never_occurs_is_invalid_and_a_stated_offset_wins(tmp_
 def test_digits_that_may_be_dates_need_a_format(tmp_path, cells, form):
     content = column(cells).encode()
     for found in (read(tmp_path, content, time="t"), follow(tmp_path, content, [20], time="t")):
-        assert not found.records and all(f"such as {form}," in cause for cause in found.faults.values())
+        assert not found.records
+        assert [f"such as {form}," in cause for cause in found.faults.values()] == [True] * len(cells)
     wanted = [int(datetime.strptime(str(cell), form).replace(tzinfo=UTC).timestamp()) * SECOND for cell in cells]
     assert times(read(tmp_path, content, time={"field": "t", "format": form})) == wanted
 

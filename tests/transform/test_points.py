@@ -101,7 +101,10 @@ def test_originals_keep_their_columns_beside_the_batch(tmp_path, suffix):
     with FileSource(pipeline_for(tmp_path, file, POINTS, key="text").context()) as source:
         (part,) = source.originals()
     assert (part.table.to_pylist(), part.rows.tolist(), len(part.batch.rejected)) == (RECORDS[::-1], [1], 1)
-    assert part.json_lines is None or part.json_lines.to_pylist() == (tmp_path / file).read_text().splitlines()
+    if suffix == "jsonl":
+        assert part.json_lines.to_pylist() == (tmp_path / file).read_text().splitlines()
+    else:
+        assert part.json_lines is None
 
 
 def test_scale_divides_each_coordinate(tmp_path):

@@ -112,7 +112,8 @@ async def test_silence_closes_a_key_but_never_one_that_keeps_speaking(make):
 
 
 async def test_max_state_commits_and_names_the_largest_summary(make):
-    summaries = {"large": {"type": "trace", "value": "v"}}
+    empty = {"type": "trace", "value": "v", "where": {"v": {"max": 0}}}
+    summaries = {"first": empty, "large": {"type": "trace", "value": "v"}, "last": empty}
     world = World(make(max_state="20kB", summaries=summaries), [records(2000), records(2000, key="b")])
     with failing(StreamkitError, "max_state.*'large'"):
         await world.run()
