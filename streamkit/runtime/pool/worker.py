@@ -2,7 +2,6 @@
 
 import fcntl
 import gc
-import io
 import logging
 import os
 import pickle
@@ -103,19 +102,11 @@ class Worker:
 
     def _answer(self, request: Request, work: Callable[[], Any]) -> None:
         try:
-            reply = _pickled(Reply(request.number, work(), None))
+            reply = pickle.dumps(Reply(request.number, work(), None), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             reply = pickle.dumps(Reply(request.number, None, _portable(error, request)))
         with self._sending:
             self._connection.send_bytes(reply)
-
-
-def _pickled(reply: Reply) -> bytes:
-    pickler = pickle.Pickler(pickled := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
-    # Checked rows have no cycles, and keeping track of each of their texts would take most of the time.
-    pickler.fast = isinstance(reply.value, RowColumns)
-    pickler.dump(reply)
-    return pickled.getvalue()
 
 
 def _portable(error: Exception, request: Request) -> Exception:
