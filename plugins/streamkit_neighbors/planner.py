@@ -43,6 +43,9 @@ class _Retry(NamedTuple):
         return store.next_id >= self.next_id or store.size >= self.size
 
 
+_NEVER = _Retry(2**62, 2**62)
+
+
 class Planner:
     """Owns the back ends of one index, and keeps them in step with its store.
 
@@ -56,7 +59,8 @@ class Planner:
         self.space, self.algorithm = space, algorithm
         self.wants_tree = wants_tree
         """Whether enough queries are expected to pay for a tree."""
-        self._tries_kd_tree = slides and algorithm == "auto"
+        self._retry_kd_tree = _Retry() if slides and algorithm == "auto" else _NEVER
+        self._kd_losses = 0
         self.kd_tree: KdBackend | None = None
         """While there is one, there is no other back end."""
         self.tree: TreeBackend | None = None
@@ -76,21 +80,23 @@ class Planner:
 
     def snapshot(self) -> "Planner":
         frozen = copy.copy(self)
-        frozen.computed = 0
+        frozen.computed, frozen.kd_tree = 0, copy.copy(self.kd_tree)  # Its queries must not count against the owner's.
         self._readers.add(frozen)
         return frozen
 
     def prepare_analyses(self, store: PointStore) -> None:
         """Prefers a tree from now on. Analyses prune whole subtrees by labels and weights, which only a tree can."""
         self.wants_tree, self._beaten_tree = True, math.inf
-        self.projection, self._retry_projection = None, _Retry(2**62, 2**62)
+        self.projection, self._retry_projection = None, _NEVER
         if not self.tree:
             self._build(store, store.live_rows())
 
     def inserted(self, store: PointStore, start: int) -> None:
         """Takes the store's rows from `start` on."""
         if self.kd_tree and self.kd_tree.is_outdone(store, 0):
-            self.kd_tree, self._tries_kd_tree = None, False
+            self._give_up_kd_tree(store)
+        if self.tree and self._may_try_kd_tree(store):
+            self.tree = None
         if self.kd_tree:
             self.kd_tree = self._unshared(self.kd_tree)
             self.kd_tree.insert(store, start)
@@ -130,10 +136,10 @@ class Planner:
     def search(self, store: PointStore, batch: QueryBatch, order: Array) -> None:
         """Answers the queries in `order`."""
         if (kd_tree := self.kd_tree) and len(order) > _SAMPLE:
-            if not kd_tree.per_query:
+            if not kd_tree.per_query or kd_tree.is_outdone(store, len(order)):
                 order, _ = self._sample(kd_tree, store, batch, order)
             if kd_tree.is_outdone(store, len(order)):
-                self.kd_tree, self._tries_kd_tree = None, False
+                self._give_up_kd_tree(store)
                 self._build(store, store.live_rows())
         tree = self.tree
         if tree and self.algorithm == "auto" and len(order):
@@ -205,6 +211,14 @@ class Planner:
         self.tree, self._losses = None, 0
         self._retry_tree = _Retry(store.next_id + 2 * store.size, 2 * store.size)
 
+    def _give_up_kd_tree(self, store: PointStore) -> None:
+        """The next try waits until the window has turned over twice, and each further loss doubles that."""
+        self.kd_tree, self._kd_losses = None, self._kd_losses + 1
+        self._retry_kd_tree = _NEVER._replace(next_id=store.next_id + (store.size << self._kd_losses))
+
+    def _may_try_kd_tree(self, store: PointStore) -> bool:
+        return self._retry_kd_tree.is_due(store) and KdBackend.may_help(self.space, store)
+
     def _affordable(self, store: PointStore, queries: int) -> float:
         """The distances that a search of the tree may compute before a scan is quicker, the tree's upkeep included."""
         if self.algorithm == "tree":
@@ -223,7 +237,7 @@ class Planner:
     def _build(self, store: PointStore, rows: Array) -> None:
         if not self._may_build(store):
             return
-        if self._tries_kd_tree and KdBackend.may_help(self.space, store):
+        if self._may_try_kd_tree(store):
             self.kd_tree = KdBackend(self.space, store)
         elif self.algorithm == "auto" and _lacks_contrast(self.space, store, rows):
             self._give_up_tree(store)

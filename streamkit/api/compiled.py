@@ -102,7 +102,7 @@ class _LazyKernel:
 
 
 def _described(values: tuple[Any, ...], types: list[Any]) -> bool:
-    """Adds to `types` what differs whenever numba's types of the values would. Returns false for a value of a rare kind.
+    """Adds to `types` what differs when numba's types of the values would. Gives false for a rare kind of value.
 
     This runs at every call of a kernel, so the list is flat, and the most common values come first.
     """

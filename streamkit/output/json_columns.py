@@ -34,7 +34,7 @@ def summary_results(name: str, lists: ItemLists, chosen: Indexes) -> Texts:
     masks = {field: np.ma.getmaskarray(column) for field, column in columns.items()}
     present = {field: _texts(np.asarray(columns[field])) for field, mask in masks.items() if not mask.all()}
     opening, absent = _labels([name])[0] + b"[", np.array([masks[field] for field in present])
-    return _lists([*_labels(present), b"}", b",", opening, b"]}\n"], list(present.values()), sizes, absent)
+    return _lists(_labels(present), list(present.values()), sizes, absent, opening=opening, closing=b"]}")
 
 
 def row_lines(
@@ -42,8 +42,8 @@ def row_lines(
 ) -> Texts:
     """A line for each chosen row. `around` is the text before its id, between its id and its result, and after that."""
     labels, values = _labels(columns), [_objects(ids), *(_entries(column, chosen) for column in columns.values())]
-    labels = [around[0], around[1] + labels[0], *labels[1:], b"}" + around[2], b"", b"", b"\n"]
-    return _lists(labels, values, np.ones(len(ids), np.int64))
+    labels = [around[0], around[1] + labels[0], *labels[1:]]
+    return _lists(labels, values, np.ones(len(ids), np.int64), item_end=b"}" + around[2], opening=b"", closing=b"")
 
 
 def _entries(column: NDArray[Any] | ItemLists, chosen: Indexes | slice) -> Texts:
@@ -51,7 +51,7 @@ def _entries(column: NDArray[Any] | ItemLists, chosen: Indexes | slice) -> Texts
         return _texts(column[chosen])
     sizes, items = _items(column, chosen)
     values = [_entries(each, items) for each in column.columns.values()]
-    return _lists([*_labels(column.columns), b"}", b",", b"[", b"]\n"], values, sizes)
+    return _lists(_labels(column.columns), values, sizes)
 
 
 def _items(lists: ItemLists, chosen: Indexes | slice) -> tuple[Indexes, Indexes | slice]:
@@ -81,8 +81,18 @@ def _objects(values: list[Any]) -> Texts:
     return Texts.parted_by("\n", to_json_lines(values))
 
 
-def _lists(labels: list[bytes], columns: list[Texts], sizes: Indexes, absent: NDArray[np.bool_] | None = None) -> Texts:
-    """Takes what `write_lists` does. The last label ends with the byte that parts the lists."""
+def _lists(
+    labels: list[bytes],
+    columns: list[Texts],
+    sizes: Indexes,
+    absent: NDArray[np.bool_] | None = None,
+    *,
+    item_end: bytes = b"}",
+    opening: bytes = b"[",
+    closing: bytes = b"]",
+) -> Texts:
+    """A line for each list of `sizes[i]` items. An item has each column's label and value, unless that is `absent`."""
+    labels = [*labels, item_end, b",", opening, closing + b"\n"]
     label_offsets, count = np.cumsum([0, *map(len, labels)]), int(sizes.sum())
     pieces = [np.frombuffer(b"".join(labels), np.uint8), *(column.data for column in columns)]
     starts, values = np.cumsum(list(map(len, pieces))), np.empty((len(columns), count + 1), np.int64)

@@ -112,7 +112,9 @@ class RecordBuilder:
         if not rows:
             return []
         contents: Iterable[tuple[int, Any]] = rows
-        if isinstance(rows, RowColumns):  # Each record only points into the columns.
+        if isinstance(rows, RowColumns):
+            # Each record only points into the columns. Records that point at one object count as one summarizer's.
+            rows = RowColumns(rows.positions, rows.columns)
             contents = zip(rows.positions.tolist(), map(RowAt, repeat(rows), range(len(rows))), strict=True)
         model = self._record(name, key, field, window, part, final, None)
         model.kind, stem, replace = "row", model.id, msgspec.structs.replace

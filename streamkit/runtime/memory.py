@@ -10,6 +10,7 @@ _TRIM_SECONDS = 20
 
 
 async def trim_often(seconds: float = _TRIM_SECONDS) -> None:
+    """Also moves Arrow to the system's allocator, for the rest of the process."""
     if platform.libc_ver()[0] != "glibc":
         return
     import pyarrow as pa

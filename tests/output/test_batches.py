@@ -159,6 +159,8 @@ def test_runs_of_rows_are_written_as_their_dicts_are(plan, rng, longest):
         rows = validated_row_columns(RowColumns(np.arange(count) * 3, plain(count) | {"outer": lists(count, nested)}))
         fast += builder.rows("s", key, "f", HOUR, None, True, rows)
         slow += builder.rows("s", key, "f", HOUR, None, True, list(rows))
+    fast += builder.rows("s", "the/same", "f", HOUR, None, True, rows)
+    slow += builder.rows("s", "the/same", "f", HOUR, None, True, list(rows))
     kept = np.flatnonzero(rng.random(len(fast)) < 0.95)
     fast, slow = (ResultBatch(plan, "results", [records[i] for i in kept]) for records in (fast, slow))
     assert fast.json_lines() == slow.json_lines()

@@ -52,7 +52,8 @@ class Workspace(NamedTuple):
 
 def empty_tree(capacity: int, width: int) -> KdTree:
     """A tree with room for so many inserts."""
-    count = 2 * capacity // _FULLEST + 2  # Each leaf but the first has had half of `_FULLEST` rows to itself.
+    # A split gives each new leaf at least half of `_FULLEST` rows that no other leaf has, so there are never more.
+    count = 2 * capacity // _FULLEST + 2
     free = np.tile(np.r_[count - 1, count - 1 : -1 : -1], (2, 1))  # Pair 0 and block 0 are the root's.
     nodes = np.zeros(2 * count, _NODE)
     nodes[0]["axis"] = -1
@@ -131,6 +132,7 @@ def _partition(work: Workspace, start: int, stop: int, pivot: float, or_equal: b
 def _select(work: Workspace, start: int, stop: int, middle: int) -> None:
     """Quickselect: no key before `middle` is then larger than the key there, and none after it is smaller."""
     while stop - start > 1:
+        # The pivot is the median of three keys. One is from a scrambled place, so that no order of the input is slow.
         a, b = work.keys[start + (start * 7 + stop * 40_503) % (stop - start)], work.keys[(start + stop) >> 1]
         pivot = max(min(a, b), min(max(a, b), work.keys[start + (stop - start) // 5]))
         cut = _partition(work, start, stop, pivot, False)

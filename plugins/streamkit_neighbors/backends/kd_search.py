@@ -56,7 +56,7 @@ class Search(NamedTuple):
 
 
 def new_search() -> Search:
-    homes, places = np.empty(AT_ONCE, np.int64), np.empty(8 * LEAF, np.int64)
+    homes, places = np.empty(AT_ONCE, np.int64), np.empty(2 * _AHEAD * LEAF, np.int64)
     return Search(
         homes, np.empty(DEEPEST, _STEP), np.empty(_AHEAD, _QUEUED), np.empty(LEAF), places, np.empty(len(places))
     )
@@ -90,7 +90,9 @@ def _offer_found(
         square = squares[at]
         places[np.uint64(left)], squares[np.uint64(left)] = places[at], square
         left += square <= limit
-    if left <= _TOPS:  # Offered nearest first, they take branches that the processor can predict.
+    if left <= _TOPS:
+        # Offered nearest first, they take branches that the processor can predict. So each goes to its rank, which is
+        # the number of those before it, in the unused part of `places`.
         sorted_places, held, are_found = places[_TOPS:], load(squares, 0, _TOPS), (1 << left) - 1
         for at in range(left):
             square = squares[np.uint64(at)]
@@ -149,6 +151,7 @@ def _answer(space: Space, tree: KdTree, store: PointStore, batch: QueryBatch, q:
     point, (first, stop) = batch.points[q], span_of(store, batch, q)
     x, y, z = point[0], point[1] if width > 1 else 0.0, point[2] if width > 2 else 0.0
     k, limit = batch.starts[q + 1] - batch.starts[q], _limit_of(space, batch, q)
+    # The least squares ascend in `tops`, and the padding in front puts the k-th of them in the last lane.
     tops = where((1 << max(0, _TOPS - k)) - 1, -np.inf, broadcast(np.inf, _TOPS))
     root["node"], root["x"], root["y"], root["z"] = 0, 0.0, 0.0, 0.0
     search.queue[0]["block"], search.queue[0]["square"] = home, 0.0

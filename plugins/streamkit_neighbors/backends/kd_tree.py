@@ -37,7 +37,7 @@ class KdBackend(Backend):
     def is_outdone(self, store: PointStore, queries: int) -> bool:
         """Whether, after this many more queries, its searches will have wasted the time for building a cover tree.
 
-        That happens among many equal points, which a search here must all read.
+        That happens among many equal points, which a search must all read, and for queries far from all points.
         """
         return self._waste + queries * self._excess > _LEAVES_PER_INSERT * store.size
 
@@ -45,7 +45,8 @@ class KdBackend(Backend):
         """A tree that can be changed while this one is read."""
         other, tree = copy.copy(self), self._tree
         other._tree = KdTree(tree.nodes.copy(), aligned(tree.blocks.shape, tree.blocks.dtype), tree.free.copy())
-        other._tree.blocks[:] = tree.blocks
+        used = tree.nodes["below"][tree.nodes["axis"] < 0].max() + 1
+        other._tree.blocks[:used] = tree.blocks[:used]
         return other
 
     def moved(self, new: PointStore) -> "KdBackend":

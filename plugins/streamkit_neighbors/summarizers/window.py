@@ -35,15 +35,18 @@ def is_worth_keeping(index: Index) -> bool:
 def slide(index: Index, points: Array, first: int, oldest: Array, k: int) -> tuple[Array, Array]:
     """Adds the points at the positions from `first` on, and finds the `k` nearest before each.
 
-    `oldest` has the first position that each may find. Returns distances and positions. A step inserts some points,
-    queries each among the rows that it may find, and expires what has aged out. Steps are short beside the window, so
-    that most of the points that a search meets are ones that it may find.
+    `oldest` has the first position that each may find. Returns distances and positions. A step expires what has aged
+    out, inserts some points, and queries each among the rows that it may find. Steps are short beside the window, and
+    end where a silence expires much of it, so that most of the points that a search meets are ones that it may find.
     """
     distances, positions = np.empty((len(points), k)), np.empty((len(points), k), np.int64)
     start = 0
     while start < len(points):
-        short = max(SMALL // 8 if callable(index.space) else SMALL, len(index) // 4)
-        stop = min(len(points), start + (min(short, _LONGEST_STEP) if index.planner.wants_tree else _LONGEST_STEP))
+        index.expire(oldest[start])
+        stop = min(len(points), start + _LONGEST_STEP)
+        if index.planner.wants_tree:
+            short = max(SMALL // 8 if callable(index.space) else SMALL, len(index) // 4)
+            stop = min(stop, start + short, int(oldest.searchsorted(max(oldest[start], 0) + 2 * short)))
         index.insert(points[start:stop], np.arange(first + start, first + stop))
         store = index.store
         rows = np.arange(store.stop - (stop - start), store.stop)
@@ -51,7 +54,5 @@ def slide(index: Index, points: Array, first: int, oldest: Array, k: int) -> tup
         index.search(batch._replace(spans=np.column_stack([store.row_from(oldest[start:stop]), rows]), stored_at=rows))
         distances[start:stop] = batch.distances.reshape(-1, k)
         positions[start:stop] = store.ids_of(batch.rows).reshape(-1, k)
-        if stop < len(points):
-            index.expire(oldest[stop])
         start = stop
     return distances, positions

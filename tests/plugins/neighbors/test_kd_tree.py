@@ -85,3 +85,31 @@ def test_restored_equal_points_are_not_read_by_a_whole_batch(rng):
     index.planner.wants_tree = True
     _, positions = slide(index, np.ones((4000, 2)), 50_000, np.zeros(4000, int), 2)
     assert (positions == [0, 1]).all() and index.planner.computed < 100 * 50_000
+
+
+def test_the_k_d_tree_returns_once_the_equal_points_have_left(rng):
+    points, index = np.r_[blobs(rng, 6000), np.ones((6000, 2)), blobs(rng, 40_000)], window()
+    slid(rng, index, points[:12_000], 5000, 3)
+    assert index.planner.tree
+    _, positions = slid(rng, index, points[12_000:], 5000, 3)
+    assert index.planner.kd_tree and not index.planner.tree
+    for at in range(12_000, len(points), 97):
+        _, columns = nearest(distances(points[at : at + 1], points[at - 5000 : at]), 3)
+        assert positions[at - 12_000].tolist() == (at - 5000 + columns[0]).tolist()
+
+
+def test_a_silence_that_empties_the_window_costs_no_search_of_the_expired_points(rng):
+    points, index, at = rng.random((30_000, 2)), window(), np.arange(30_000)
+    oldest = np.where(at < 25_000, 0, 25_000)
+    _, positions = slide(index, points, 0, oldest, 3)
+    assert index.planner.kd_tree and index.planner.computed < 100 * len(points)
+    np.testing.assert_array_equal(positions, slide(window(algorithm="scan"), points, 0, oldest, 3)[1])
+
+
+def test_a_far_query_of_a_snapshot_leaves_the_k_d_tree_in_place(rng):
+    track, index = np.arange(60_000.0)[:, None] * [1, 1], window()
+    slid(rng, index, track[:50_000], 50_000, 3)
+    for _ in range(300):
+        assert index.snapshot().nearest(np.array([[-1e6, 1e6 + 100]]), 1)[1].item() == 50
+    slide(index, track[50_000:], 50_000, np.zeros(10_000, int), 3)
+    assert index.planner.kd_tree
