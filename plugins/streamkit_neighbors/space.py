@@ -20,6 +20,8 @@ Space = Any
 COSINE = -1
 SHRINK = 1 - 1e-10
 """A computed distance times this is below the true one, by more than the rounding of all that it is compared with."""
+LOOSE = 1 / SHRINK**2
+"""A limit on squared distances is widened by this factor, for the same reason."""
 TINY = 1e-300
 """This absolute margin covers the rounding of numbers too small to have a relative error."""
 NO_SQUARE = 1e-150

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamkit.api import ItemLists
 from streamkit.output.columnar import ranges
-from streamkit.output.json import to_json_lines
+from streamkit.output.json import to_json, to_json_lines
 from streamkit.output.json_kernel import LONGEST_TIME, OVERRUN, write_lists, write_times
 
 Indexes = NDArray[np.int64]
@@ -63,7 +63,7 @@ def _items(lists: ItemLists, chosen: Indexes | slice) -> tuple[Indexes, Indexes 
 
 def _labels(names: Iterable[str]) -> list[bytes]:
     """What comes before each field's value in an object."""
-    return [(b"," if index else b"{") + to_json_lines([name])[:-1] + b":" for index, name in enumerate(names)]
+    return [(b"," if index else b"{") + to_json(name) + b":" for index, name in enumerate(names)]
 
 
 def _texts(column: NDArray[Any]) -> Texts:
@@ -100,7 +100,7 @@ def _lists(
         np.add(column.offsets, starts[index], out=values[index])
     source = np.concatenate([*pieces, np.zeros(OVERRUN, np.uint8)])
     text = np.empty(len(source) + (count + len(sizes)) * label_offsets[-1], np.uint8)
-    absent = np.zeros((len(columns), count), bool) if absent is None else absent.reshape(len(columns), count)
+    absent = np.zeros((len(columns), count), bool) if absent is None else absent
     offsets = write_lists(_words(text), _words(source), label_offsets, values, absent, sizes)
     return Texts(text[: offsets[-1]], offsets)
 

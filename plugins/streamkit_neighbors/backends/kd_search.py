@@ -26,7 +26,7 @@ from streamkit.distances.simd import store as store_lanes
 from streamkit_neighbors.backends.kd_layout import AT_ONCE, DEEPEST, LEAF, KdTree, fetch, find_homes
 from streamkit_neighbors.backends.scan import span_of
 from streamkit_neighbors.queries import QueryBatch, finish, offer
-from streamkit_neighbors.space import NO_SQUARE, SHRINK, TINY, Space, exact, length_of, reduced_above
+from streamkit_neighbors.space import LOOSE, NO_SQUARE, TINY, Space, exact, length_of, reduced_above
 from streamkit_neighbors.store import PointStore
 
 _LANES = 8
@@ -34,7 +34,6 @@ _TOPS = 16
 """The most neighbours for which a search keeps its least squares in a vector."""
 _AHEAD = 4
 """The leaves that a search prefetches before it reads them."""
-_LOOSE = 1 / SHRINK**2
 
 _STEP = np.dtype([*((name, "f8") for name in ("x", "y", "z")), ("node", "i8")])
 """A node that a search has put off, with the distance to its cell along each axis."""
@@ -77,7 +76,7 @@ def _squares(space: Space, x: Lanes, y: Lanes, z: Lanes) -> Lanes:
 @inlined
 def _limit_of(space: Space, batch: QueryBatch, q: int) -> float:
     """No point with a larger square can enter the query's answer, whatever the rounding."""
-    return float(reduced_above(space, batch.distances[batch.starts[q]]) ** 2 * _LOOSE + TINY)
+    return float(reduced_above(space, batch.distances[batch.starts[q]]) ** 2 * LOOSE + TINY)
 
 
 @called
@@ -96,7 +95,7 @@ def _offer_found(
         sorted_places, held, are_found = places[_TOPS:], load(squares, 0, _TOPS), (1 << left) - 1
         for at in range(left):
             square = squares[np.uint64(at)]
-            before = ~at_most(broadcast(square, _TOPS), held) | (equal(held, square) & (1 << at) - 1)
+            before = above(broadcast(square, _TOPS), held) | (equal(held, square) & (1 << at) - 1)
             sorted_places[np.uint64(size_of(before & are_found))] = places[np.uint64(at)]
         places = sorted_places
     width = points.shape[1]
@@ -173,7 +172,7 @@ def _answer(space: Space, tree: KdTree, store: PointStore, batch: QueryBatch, q:
                 search.places[np.uint64(found)] = leaf["block"] * LEAF + place
                 tops, found = sorted_in(tops, square), found + 1
             if k <= _TOPS:
-                limit = min(limit, in_lane(tops, _TOPS - 1) * _LOOSE + 4 * NO_SQUARE**2 + TINY)
+                limit = min(limit, in_lane(tops, _TOPS - 1) * LOOSE + 4 * NO_SQUARE**2 + TINY)
         if k > _TOPS or found + _AHEAD * LEAF > len(search.places):
             _offer_found(space, tree, store.points, batch, q, search, found, limit)
             found, limit = 0, min(limit, _limit_of(space, batch, q))

@@ -32,7 +32,7 @@ from streamkit.distances.simd import (
     total,
     where,
 )
-from streamkit_neighbors.space import SHRINK, TINY, Space, length_of
+from streamkit_neighbors.space import LOOSE, TINY, Space, length_of
 from streamkit_neighbors.tree.blocks import (
     ALL,
     AXIS,
@@ -76,7 +76,6 @@ _BLOCK = (1 << _WAYS) - 4
 """The rest of a step: its walker, and the first slot of its block."""
 _LANES_OF = np.array([sorted(range(4), key=lambda lane: ~lanes >> lane & 1) for lanes in range(16)])
 """For each set of lanes, its members first."""
-_LOOSE = 1 / SHRINK**2
 _Distances = tuple[Lanes, Lanes, Lanes]
 """The distances from a point to a block's places, to their boxes, and to the farthest of both."""
 
@@ -203,7 +202,7 @@ def _powers_of_two(exponents: Lanes) -> Lanes:
 
 @inlined
 def _limit(walker: Any) -> float:
-    return float(walker["bound"] * abs(walker["bound"]) * _LOOSE + TINY)
+    return float(walker["bound"] * abs(walker["bound"]) * LOOSE + TINY)
 
 
 @inlined
@@ -215,14 +214,14 @@ def _test(space: Space, kind: int, tree: Tree, subtrees: Array, walker: Any, ste
     measured = size_of(nodes | ways)
     to_places, to_boxes, to_farthest = _squares(space, tree, walker, block)
     if kind == WEIGHED:
-        sure = walker["given"] * abs(walker["given"]) / _LOOSE - TINY
+        sure = walker["given"] * abs(walker["given"]) / LOOSE - TINY
         whole = ways & at_most(to_farthest, sure)
         walker["tally"] += int(total(where(whole, of_block(subtrees, block), 0.0)))
         nodes, ways = nodes & ~whole, ways & ~whole
     limit = _limit(walker)
     nodes, ways = nodes & at_most(to_places, limit), ways & at_most(to_boxes, limit)
     if kind == COVERS:
-        radii = _powers_of_two((column(tree.blocks, block, "level") - LEVEL_OF_ONE) * 2.0) * _LOOSE
+        radii = _powers_of_two((column(tree.blocks, block, "level") - LEVEL_OF_ONE) * 2.0) * LOOSE
         nodes, ways = nodes & at_most(to_places, radii), ways & at_most(to_boxes, radii * 0.25)
     return nodes, ways, measured
 
